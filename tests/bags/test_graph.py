@@ -38,7 +38,7 @@ def group_labels(order, selected):
 
 
 @with_and_without_coords
-@pytest.mark.parametrize("tiles", [1, 2, 3, 11, 63, 64, 65, 1500])
+@pytest.mark.parametrize("tiles", [1, 2, 3, 11, 63, 64, 65, 1025, 2500])
 def test_the_graph_equals_the_dense_one(tiles, placed):
     features, coords = bag(tiles, placed)
     features = features * np.geomspace(0.01, 100, 24, dtype=np.float32) + 3

@@ -7,7 +7,7 @@ import torch
 from support.feature_files import tiles, write_clam, write_h5, write_stamp_1, write_stamp_2, write_trident
 
 from slidesurv.bags.bag import Bag, Provenance
-from slidesurv.bags.read import find_feature_files, holds_features, read_bag, read_rows
+from slidesurv.bags.read import find_feature_files, holds_features, map_rows, read_bag, read_rows
 from slidesurv.bags.store import read_attributes, write_bag
 from slidesurv.errors import InputError
 
@@ -78,6 +78,8 @@ def test_a_read_only_folder_gives_each_slide_once_and_is_left_as_it_was(tmp_path
         np.testing.assert_array_equal(features, FEATURES)
         for rows in ([69, 0, 5, 5], [], np.arange(70)[::-1]):
             np.testing.assert_array_equal(read_rows(file, np.array(rows)), FEATURES[rows])
+            if row_map := map_rows(file, features):
+                np.testing.assert_array_equal(row_map.read(file, np.array(rows, int)), FEATURES[rows])
     assert {path: path.stat().st_mtime_ns for path in [tmp_path, *tmp_path.rglob("*")]} == before
 
 

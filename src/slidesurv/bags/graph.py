@@ -1,6 +1,7 @@
 """The k-nearest-neighbour graph on the similarity S, built in blocks."""
 
 import math
+from itertools import combinations
 
 import torch
 from torch import Tensor
@@ -31,7 +32,36 @@ def nearest_tiles(tiles: Tiles) -> Tensor:
     """Each tile's k = min(10, N - 1) most similar other tiles, best first: (N, k) long."""
     if len(tiles) > EXACT_TILES:
         return approximate_neighbours(tiles)
-    return exact_neighbours(tiles, torch.arange(len(tiles), device=tiles.direction.device))
+    rows, side = torch.arange(len(tiles), device=tiles.direction.device), math.isqrt(BLOCK_PAIRS)
+    if len(tiles) <= side:
+        return exact_neighbours(tiles, rows)
+    best, blocks = _BestSoFar(tiles), [slice(start, start + side) for start in range(0, len(tiles), side)]
+    for block in blocks:
+        best.offer(
+            rows[block], rows[block], similarity(tiles[block], tiles[block]).fill_diagonal_(-torch.inf)
+        )
+    # S is symmetric, so each pair of blocks is scored once.
+    for one, other in combinations(blocks, 2):
+        scores = similarity(tiles[one], tiles[other])
+        best.offer(rows[one], rows[other], scores)
+        best.offer(rows[other], rows[one], scores.T)
+    return best.rows
+
+
+class _BestSoFar:
+    """Each tile's k best neighbours among those it has been offered, and their scores: both (N, k)."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self.scores = tiles.direction.new_full((len(tiles), NEIGHBOURS), -torch.inf)
+        self.rows = torch.arange(len(tiles), device=self.scores.device)[:, None].repeat(1, NEIGHBOURS)
+
+    def offer(self, seekers: Tensor, among: Tensor, scores: Tensor) -> None:
+        """`scores` (n, m) are those of the rows `seekers` (n,) with the rows `among` (m,)."""
+        improved = (scores.amax(dim=1) > self.scores[seekers, -1]).nonzero()[:, 0]
+        seekers = seekers[improved]
+        self.scores[seekers], chosen = torch.cat([self.scores[seekers], scores[improved]], 1).topk(NEIGHBOURS)
+        candidates = torch.cat([self.rows[seekers], among.expand(len(seekers), -1)], 1)
+        self.rows[seekers] = candidates.gather(1, chosen)
 
 
 def exact_neighbours(tiles: Tiles, rows: Tensor) -> Tensor:
@@ -67,9 +97,7 @@ def approximate_neighbours(tiles: Tiles) -> Tensor:
     probes = _probes_needed(tiles, cell, centres)
     members = _rows_by_label(cell, len(centres))
 
-    rows = torch.arange(len(tiles), device=cell.device)
-    best = tiles.direction.new_full((len(tiles), NEIGHBOURS), -torch.inf)
-    found = rows[:, None].repeat(1, NEIGHBOURS)
+    rows, best = torch.arange(len(tiles), device=cell.device), _BestSoFar(tiles)
 
     def search(seekers: Tensor, among: Tensor, *, own_cell: bool) -> None:
         candidates = tiles[among]
@@ -77,10 +105,7 @@ def approximate_neighbours(tiles: Tiles) -> Tensor:
             scores = similarity(tiles[block], candidates)
             if own_cell:
                 scores.masked_fill_(block[:, None] == among, -torch.inf)
-            improved = (scores.amax(dim=1) > best[block, -1]).nonzero()[:, 0]
-            block = block[improved]
-            best[block], chosen = torch.cat([best[block], scores[improved]], 1).topk(NEIGHBOURS)
-            found[block] = torch.cat([found[block], among.expand(len(block), -1)], 1).gather(1, chosen)
+            best.offer(block, among, scores)
 
     # A tile's own cell sets a high bar, so that most later cells need no sorting.
     for among in members:
@@ -91,7 +116,7 @@ def approximate_neighbours(tiles: Tiles) -> Tensor:
         visits = _rows_by_label(torch.cat(visited).flatten(), len(centres))
         for among, visit in zip(members, visits, strict=True):
             search(batch[visit // max(1, probes - 1)], among, own_cell=False)
-    return found
+    return best.rows
 
 
 def _cells(tiles: Tiles) -> Tensor:

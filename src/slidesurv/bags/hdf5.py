@@ -10,6 +10,7 @@ import numpy as np
 
 from slidesurv.bags.bag import Bag, Provenance
 from slidesurv.bags.checks import AGAIN, as_float32, check_finite, check_numeric, check_shape, naming_faults
+from slidesurv.bags.row_map import RowMap
 from slidesurv.bags.store import FORMAT_VERSION, plain_attributes
 from slidesurv.errors import InputError, name_some
 from slidesurv.files import read_json
@@ -43,12 +44,32 @@ def read_rows(path: Path, rows: np.ndarray) -> np.ndarray:
         dataset = _features(path, file)
         if (originals := _original_rows(file)) is not None:
             rows = originals[rows]
-        if (offset := dataset.id.get_offset()) is not None:
-            return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)[rows]
         # HDF5 wants rising rows, and slows down on a long list of them.
         wanted, place = np.unique(rows, return_inverse=True)
         parts = np.array_split(wanted, len(wanted) // ROWS_PER_SELECTION + 1)
         return np.concatenate([dataset[part] for part in parts])[place]
+
+
+def map_rows(path: Path) -> RowMap | None:
+    """None where rows are compressed, or split among chunks."""
+    with naming_faults(path), h5py.File(path) as file:
+        dataset = _features(path, file)
+        chunk_rows, chunk_width = dataset.chunks or dataset.shape
+        if chunk_width != dataset.shape[1] or dataset.id.get_create_plist().get_nfilters():
+            return None
+        # Versions of HDF5 disagree on whether a chunk's place counts a block that precedes the file.
+        if dataset.chunks and file.userblock_size:
+            return None
+        places = {0: dataset.id.get_offset()}
+        if dataset.chunks:
+            dataset.id.chunk_iter(lambda chunk: places.update({chunk.chunk_offset[0]: chunk.byte_offset}))
+        if places[0] is None:  # A tiny dataset may lie within the file's header.
+            return None
+        starts = np.array([places[row] for row in range(0, len(dataset), chunk_rows)])
+        originals = _original_rows(file)
+        chunk, within = np.divmod(np.arange(len(dataset)) if originals is None else originals, chunk_rows)
+        row_bytes = chunk_width * dataset.dtype.itemsize
+        return RowMap.of(starts[chunk] + within * row_bytes, dataset.dtype, row_bytes)
 
 
 def lists_positions_only(path: Path) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from slidesurv.bags import hdf5
 from slidesurv.bags.bag import Bag
 from slidesurv.bags.checks import AGAIN, as_float32, check_description, check_finite, check_shape
+from slidesurv.bags.row_map import RowMap
 from slidesurv.errors import InputError, name_some
 
 # Each module has read_bag and read_rows. They load on first use, since torch and zarr are slow to import.
@@ -57,6 +58,14 @@ def read_rows(path: str | Path, rows: np.ndarray) -> np.ndarray:
     """`read_bag(path).features[rows]` without reading the other rows, for a file that `read_bag` accepts."""
     path = Path(path)
     return as_float32(_reader(path).read_rows(path, np.asarray(rows, np.int64)))
+
+
+def map_rows(path: Path, features: np.ndarray) -> RowMap | None:
+    """A faster way to `read_rows`, if there is one and it gives the file's own `features`."""
+    row_map = hdf5.map_rows(path) if _kind(path) == "hdf5" else None
+    if row_map and np.array_equal(row_map.read(path, row_map.first_rows), features[row_map.first_rows]):
+        return row_map
+    return None
 
 
 def _kind(path: Path) -> str | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 EXTREME_SHARE = 0.01
-_FEATURES_PER_BLOCK = 32
+_FEWEST_FEATURES_PER_BLOCK, _VALUES_PER_BLOCK = 32, 1 << 16
 
 
 def slide_statistics(features: Tensor, neighbours: Tensor | None) -> dict[str, Tensor]:
@@ -17,7 +17,7 @@ def slide_statistics(features: Tensor, neighbours: Tensor | None) -> dict[str, T
     """
     count = math.ceil(EXTREME_SHARE * len(features))
     blocks = []
-    for columns in features.split(_FEATURES_PER_BLOCK, dim=1):
+    for columns in features.split(max(_FEWEST_FEATURES_PER_BLOCK, _VALUES_PER_BLOCK // len(features)), dim=1):
         columns = columns.contiguous()
         by_feature = columns.T.contiguous()
         block = {

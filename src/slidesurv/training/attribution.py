@@ -21,8 +21,9 @@ from slidesurv.training.fold_model import Evidence, FoldModel
 from slidesurv.training.forecast import Forecast, averaged
 from slidesurv.training.layout import adjacent_tiles
 from slidesurv.training.network import Network
-from slidesurv.training.patients import Patients, Tiles, pad_bags
+from slidesurv.training.patients import Patients, pad_bags
 from slidesurv.training.side_inputs import SideInputs
+from slidesurv.training.slide_features import Tiles
 
 # Gradient passes for one patient. Members average each other's errors, so each of many takes fewer steps.
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 24, 2, 8

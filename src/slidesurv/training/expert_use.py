@@ -33,9 +33,10 @@ def expert_use(fold: FoldModel, patients: Patients, rows: np.ndarray) -> ExpertU
     network, random = fold.networks[0], np.random.default_rng(0)
     batches = patients.batches(rows, device=network.centre.device, most_tiles=SAMPLED_TILES, random=random)
     months = torch.linspace(0, fold.spec.horizon_months, _MONTHS, dtype=torch.float64)
-    log_gate, log_survival = head.expert_log_survival(network.vectors(batches), network.scaled_time(months))
-    curves = torch.einsum("pe,pet->et", log_gate.softmax(0), log_survival.exp())
+    gate, weights, log_tails = head.mixture(network.vectors(batches), network.scaled_time(months))
+    survival = torch.einsum("pek,ekt->pet", weights, log_tails.exp())
+    curves = torch.einsum("pe,pet->et", gate / gate.sum(0), survival)
     by_survival = curves.mean(1).argsort()
-    by_risk = torch.einsum("pe,pet->p", log_gate.exp(), log_survival.exp()).argsort()
-    gate = log_gate.exp()[by_risk][:, by_survival]
+    by_risk = torch.einsum("pe,pet->p", gate, survival).argsort()
+    gate = gate[by_risk][:, by_survival]
     return ExpertUse(fold.spec.fold, gate.cpu().numpy(), months.numpy(), curves[by_survival].cpu().numpy())

@@ -98,8 +98,9 @@ class FoldModel(nn.Module):
         vectors = []
         if self.networks:
             by_size = patients.tile_counts[rows].argsort(kind="stable")
-            batches = patients.batches(rows[by_size], device=self.networks[0].centre.device)
-            passes = [[network.vectors([bags]) for network in self.networks] for bags in batches]
+            first = self.networks[0]  # A fold's members scale the features alike.
+            batches = map(first.scaled, patients.batches(rows[by_size], device=first.centre.device))
+            passes = [[own.eval().aggregator(bags).vector for own in self.networks] for bags in batches]
             vectors = [torch.cat(member)[by_size.argsort()] for member in zip(*passes, strict=True)]
         inputs = {name: values[rows] for name, values in patients.statistics.items()} | dict(side)
         return Evidence(vectors, {name: torch.tensor(values) for name, values in inputs.items()})

@@ -15,7 +15,6 @@ from slidesurv.files import cache_folder, digest, whole_file
 from slidesurv.models.statistics import slide_statistics
 
 _LAYOUT_VERSION = 1
-_WORTH_CACHING_TILES = 256
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,9 @@ def build_layout(bag: Bag, content: str, *, device: str) -> Layout:
         grid = ((bag.coords[order] - bag.coords.min(0)) / bag.tile_side).astype(np.float32)
     pooled = slide_statistics(torch.from_numpy(bag.features[order]), adjacent_tiles(grid))
     statistics = {name: value.numpy() for name, value in pooled.items()}
-    if len(order) >= _WORTH_CACHING_TILES:
-        arrays = {"order": order, **statistics, **({} if grid is None else {"grid": grid})}
-        with whole_file(_cache_file(content)) as scratch:
-            scratch.write_bytes(save({name: np.ascontiguousarray(value) for name, value in arrays.items()}))
+    arrays = {"order": order, **statistics, **({} if grid is None else {"grid": grid})}
+    with whole_file(_cache_file(content)) as scratch:
+        scratch.write_bytes(save({name: np.ascontiguousarray(value) for name, value in arrays.items()}))
     return Layout(order, grid, statistics)
 
 

@@ -10,39 +10,14 @@ import torch
 
 from slidesurv.bags.bag import Provenance
 from slidesurv.bags.provenance import common_provenance
-from slidesurv.bags.read import read_bag, read_rows
 from slidesurv.errors import InputError, name_some
 from slidesurv.models.interface import BagBatch
 from slidesurv.models.statistics import patient_statistics
 from slidesurv.progress import counted
-from slidesurv.training.layout import build_layout, cached_layout, content_digest
+from slidesurv.training.slide_features import SlideFeatures, Tiles, load_slide
 
 _HELD_BYTES = 256 * 2**20
 _TILES_PER_PASS = 16_384
-
-Tiles = tuple[np.ndarray, np.ndarray | None]
-"""Features (n, D) and positions (n, 2), in the order of the slide's hierarchy."""
-
-
-@dataclass(frozen=True)
-class SlideFeatures:
-    slide_id: str
-    path: Path
-    content: str
-    """A digest of the features and coordinates."""
-    tile_count: int
-    statistics: Mapping[str, np.ndarray]
-    held: Tiles | None
-    """All tiles, if they fitted in the memory budget."""
-
-    def tiles(self, rows: np.ndarray | slice = slice(None)) -> Tiles:
-        if self.held:
-            features, grid = self.held[0][rows], self.held[1]
-        else:
-            layout = cached_layout(self.content)
-            layout = layout or build_layout(read_bag(self.path), self.content, device="cpu")
-            features, grid = read_rows(self.path, layout.order[rows]), layout.grid
-        return features, None if grid is None else grid[rows]
 
 
 @dataclass(frozen=True)
@@ -144,19 +119,13 @@ def load_patients(slides: Mapping[str, Sequence[str]], files: Mapping[str, Path]
     room = _HELD_BYTES
     for slide_id in counted(slide_ids, "Reading features", total=len(slide_ids)):
         try:
-            bag = read_bag(files[slide_id])
+            slide, bag = load_slide(slide_id, files[slide_id], device=device, room_bytes=room)
         except InputError as fault:
             faults.append(str(fault))
             continue
-        content = content_digest(bag)
-        layout = build_layout(bag, content, device=device)
-        held = None
-        if bag.features.nbytes <= room:
-            held, room = (bag.features[layout.order], layout.grid), room - bag.features.nbytes
-        sources[slide_id] = (bag.provenance, bag.features.shape[1])
-        loaded[slide_id] = SlideFeatures(
-            slide_id, files[slide_id].resolve(), content, len(layout.order), layout.statistics, held
-        )
+        loaded[slide_id], sources[slide_id] = slide, (bag.provenance, bag.features.shape[1])
+        room -= bag.features.nbytes if slide.held else 0
+        del bag  # The next slide may be as large.
     if faults:
         listed = name_some((f"\n  {fault}" for fault in faults), most=20)
         raise InputError(f"{len(faults)} of the feature files cannot be used:{listed}")

@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from slidesurv.bags.read import read_bag
 from slidesurv.cohorts.ids import IdIndex
 from slidesurv.errors import InputError, SlideError, name_some
 from slidesurv.report.tile_map import TileMap
 from slidesurv.slides.find import find_slides
 from slidesurv.slides.open import open_picture, open_slide
 from slidesurv.slides.slide import Picture
-from slidesurv.training.layout import build_layout
-from slidesurv.training.patients import Patients, SlideFeatures
+from slidesurv.training.patients import Patients
+from slidesurv.training.slide_features import SlideFeatures
 from slidesurv.workflows.extract_options import given_scales
 
 _CROP_PX = 224
@@ -83,8 +82,8 @@ class Tissue:
 
 @contextmanager
 def open_tissue(slide: SlideFeatures, files: SlideFiles) -> Iterator[Tissue]:
-    bag = read_bag(slide.path)
-    tissue = Tissue(order=build_layout(bag, slide.content, device="cpu").order, origin=bag.scan_origin)
+    bag = slide.bag()
+    tissue = Tissue(order=slide.layout().order, origin=bag.scan_origin)
     corners, side, in_microns, swapped = (
         bag.coords,
         bag.tile_side,

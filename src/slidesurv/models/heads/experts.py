@@ -74,17 +74,16 @@ class ExpertsHead(Head):
         entropy = -(log_gate.exp() * log_gate).sum(-1)
         return (-torch.where(event, log_density, log_survival) - self.entropy_weight * entropy).mean()
 
-    def expert_log_survival(self, vectors: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
-        """log G (B, E), and each expert's log S (B, E, T) at shared times (T,)."""
-        log_gate, log_lambda = (part.double().log_softmax(-1) for part in self.log_weights(vectors))
+    def mixture(self, vectors: Tensor, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """In float64: G (B, E), lambda (B, E, K), and each Gaussian's log S (E, K, T) at times (T,)."""
+        gate, weights = (part.double().softmax(-1) for part in self.log_weights(vectors))
         mean, width = self.gaussians()
         z = (inverse_softplus(times.double()) - mean[..., None]) / width[..., None]
-        # The tails are the same for every patient, so the mixture is one matrix product.
-        log_tails = torch.special.log_ndtr(-z)
-        largest = log_tails.detach().amax(1)
-        mixed = torch.einsum("bek,ekt->bet", log_lambda.exp(), (log_tails - largest[:, None]).exp())
-        return log_gate, mixed.log() + largest
+        return gate, weights, torch.special.log_ndtr(-z)
 
     def log_survival(self, vectors: Tensor, times: Tensor) -> Tensor:
-        log_gate, log_survival = self.expert_log_survival(vectors, times)
-        return (log_gate[..., None] + log_survival).logsumexp(1).clamp(max=0)
+        gate, weights, log_tails = self.mixture(vectors, times)
+        # The tails are the same for every patient, so the mixture is one matrix product.
+        largest = log_tails.detach().amax((0, 1))
+        mixed = (gate[..., None] * weights).flatten(1) @ (log_tails - largest).exp().flatten(0, 1)
+        return (mixed.log() + largest).clamp(max=0)
