@@ -38,8 +38,8 @@ def main():
     print(f"| {TILES:,} tiles on {usable_cores()} cores | Seconds | Peak GB |\n|---|---|---|")
     command = [SLIDESURV, "explain", WORK / "run", WORK / "features", "--slides", WORK / "slides"]
     for case in ("A slide seen for the first time", "After train or predict, which cache its graph"):
-        seconds, gigabytes, _ = measure(*command, "--out", WORK / "out", cache=WORK / "cache")
-        print(f"| {case} | {seconds:.1f} | {gigabytes:.1f} |")
+        cost = measure(*command, "--out", WORK / "out", cache=WORK / "cache")
+        print(f"| {case} | {cost.seconds:.1f} | {cost.peak_gb:.1f} |")
 
 
 if __name__ == "__main__":

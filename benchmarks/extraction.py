@@ -7,7 +7,6 @@ has a quarter of the tiles. Peers are installed in .peers/. TRIDENT has no relea
 
 import argparse
 import math
-import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
+from benchmarks.measure import SLIDESURV, measure
 from benchmarks.paving import paved_slide
 from slidesurv.compute import usable_cores
 from slidesurv.encoding.runtime import cosines
@@ -76,20 +76,16 @@ def run(row, slide, device, **variables):
     if script:
         command = [peers_python(), HERE / "peers" / script, slide, out, MODEL, device]
     else:
-        command = [Path(sys.executable).with_name("slidesurv"), "extract", slide, "--out", out]
+        command = [SLIDESURV, "extract", slide, "--out", out]
         command += ["--encoder", f"timm:{MODEL}", "--device", device]
-    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"} | variables
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling imports anew would handicap the peers.
-    if row == "first-run":
-        environment["SLIDESURV_CACHE"] = str(out / "cache")
-    before = os.times()
-    done = subprocess.run([*command, *further], env=environment, capture_output=True, text=True)
-    _, _, user, system, seconds = np.subtract(os.times(), before)
-    if done.returncode:
-        raise SystemExit(f"{row} failed:\n{done.stderr[-3000:]}")
+    cache = (out if row == "first-run" else WORK) / "cache"
+    cost = measure(*command, *further, cache=cache, HF_HUB_DISABLE_TELEMETRY="1", **variables)
     with np.load(out / "features.npz") if script else h5py.File(out / f"{slide.stem}.h5") as saved:
         return Run(
-            seconds, user + system, saved["features"][:], saved["coords"][:] if "coords" in saved else None
+            cost.seconds,
+            cost.cpu_seconds,
+            saved["features"][:],
+            saved["coords"][:] if "coords" in saved else None,
         )
 
 

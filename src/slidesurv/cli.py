@@ -1,5 +1,6 @@
 """The command line: parse, call a workflow, print its summary."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import slidesurv
 from slidesurv.errors import InputError
-from slidesurv.options import ComputeOptions, ExtractOptions, TableOptions, TrainOptions
+from slidesurv.options import ComputeOptions, ExtractOptions, ScoringOptions, TableOptions, TrainOptions
 
 app = App(
     name="slidesurv",
@@ -23,6 +24,7 @@ app = App(
 Extraction = Annotated[ExtractOptions | None, Parameter(name="*", group="Extraction")]
 Table = Annotated[TableOptions | None, Parameter(name="*", group="Table")]
 Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
+Scoring = Annotated[ScoringOptions | None, Parameter(name="*", group="Scoring")]
 Compute = Annotated[ComputeOptions | None, Parameter(name="*", group="Compute")]
 Slides = Annotated[Path, Parameter(help="A slide, or a folder tree of slides.")]
 Features = Annotated[Path, Parameter(help="A folder of feature files.")]
@@ -30,11 +32,6 @@ Clinical = Annotated[Path, Parameter(help="The table of outcomes.")]
 Run = Annotated[Path, Parameter(help="The folder that train wrote, or its model folder.")]
 Out = Annotated[Path, Parameter(help="The folder to write to.")]
 NewTable = Annotated[Path | None, Parameter(help="A table of the patients' covariates, outcomes or slides.")]
-SlideMpp = Annotated[str | None, Parameter(help="The slides' own scale: a number or a table.")]
-MovedEncoder = Annotated[str | None, Parameter(help="Where the model's encoder is now, if it moved.")]
-Omics = Annotated[
-    Sequence[str], Parameter(help="The kinds of molecular table that the model was trained with.")
-]
 
 
 def _given(*groups: object) -> dict[str, Any]:
@@ -113,15 +110,12 @@ def predict(
     *,
     out: Out,
     clinical: NewTable = None,
-    omics: Omics = (),
-    slide_mpp: SlideMpp = None,
-    encoder: MovedEncoder = None,
+    scoring: Scoring = None,
     table: Table = None,
     compute: Compute = None,
 ) -> Any:
     """Score new patients. With outcomes in --clinical, it is an external validation."""
-    given: dict[str, Any] = {"omics": omics, "slide_mpp": slide_mpp, "encoder": encoder}
-    return slidesurv.predict(run, input, out=out, clinical=clinical, **given, **_given(table, compute))
+    return slidesurv.predict(run, input, out=out, clinical=clinical, **_given(scoring, table, compute))
 
 
 @app.command(sort_key=6)
@@ -151,15 +145,13 @@ def explain(
     out: Out,
     slides: Annotated[Path | None, Parameter(help="The slides behind the feature files.")] = None,
     clinical: NewTable = None,
-    omics: Omics = (),
-    slide_mpp: SlideMpp = None,
-    encoder: MovedEncoder = None,
+    scoring: Scoring = None,
     table: Table = None,
     compute: Compute = None,
 ) -> Any:
     """Heatmaps, phenotypes, QuPath layers and a page for each patient."""
-    given: dict[str, Any] = {"clinical": clinical, "omics": omics, "slide_mpp": slide_mpp, "encoder": encoder}
-    return slidesurv.explain(run, input, out=out, slides=slides, **given, **_given(table, compute))
+    given = _given(scoring, table, compute)
+    return slidesurv.explain(run, input, out=out, slides=slides, clinical=clinical, **given)
 
 
 @app.command(sort_key=8)
@@ -170,6 +162,8 @@ def encoders() -> Any:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 finished but some slides failed, 2 input refused."""
+    # Torch's idle threads otherwise spin, which doubles the run's time when another program wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         result = app(arguments, exit_on_error=False)
     except CycloptsError:

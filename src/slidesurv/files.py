@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all, folder locks and the cache folder."""
+"""Writes that appear whole or not at all, folder trees and locks, and the cache folder."""
 
 import hashlib
 import json
@@ -65,6 +65,32 @@ def write_csv(path: Path, table: "pd.DataFrame", *, float_format: str | None = N
     write_text(path, guarded.to_csv(index=False, float_format=float_format, lineterminator="\n"))
 
 
+def read_own_csv(path: Path) -> "pd.DataFrame":
+    """The text of a table that `write_csv` wrote."""
+    import pandas as pd
+
+    return pd.read_csv(path, dtype=str, keep_default_na=False).map(unguard_cell)
+
+
+def walk_tree(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like `os.walk`, in order and through links, with each folder once and nothing hidden."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Fix its permissions, or move it.")
+
+    def visible(names: list[str]) -> list[str]:
+        return sorted(name for name in names if name[0] != "." and name not in ("__MACOSX", "lost+found"))
+
+    seen = set()
+    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := Path(name).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = visible(folders)
+        yield Path(name), folders, visible(files)
+
+
 @contextmanager
 def locked_folder(folder: Path) -> Iterator[None]:
     """Create `folder` and hold it for this process. The system frees the lock after a kill."""
@@ -85,6 +111,17 @@ def locked_folder(folder: Path) -> Iterator[None]:
 def cache_folder(kind: str) -> Path:
     """Where derived data of one kind is kept. It is safe to delete."""
     return Path(os.environ.get("SLIDESURV_CACHE") or platformdirs.user_cache_dir("slidesurv")) / kind
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache, {folder}: {error.strerror or error}. "
+            "Free some space, or set SLIDESURV_CACHE to another folder."
+        ) from error
 
 
 def digest(content: Any) -> str:

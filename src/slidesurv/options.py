@@ -104,6 +104,16 @@ class TrainOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScoringOptions:
+    omics: Sequence[str] = ()
+    """The kinds of molecular table that the model was trained with."""
+    slide_mpp: str | float | Path | None = None
+    """The slides' own scale: a number or a table."""
+    encoder: str | None = None
+    """Where the model's encoder is now, if it moved."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ComputeOptions:
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for the best one present."""

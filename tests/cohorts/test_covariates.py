@@ -4,7 +4,8 @@ import pytest
 from support.tables import load_frame, simulated_table, write
 
 from slidesurv.cohorts.cohort import load_new_patients
-from slidesurv.cohorts.covariates import CovariateCoding, parse_covariates
+from slidesurv.cohorts.covariate_coding import CovariateCoding
+from slidesurv.cohorts.covariates import parse_covariates
 from slidesurv.errors import InputError
 from slidesurv.options import TableOptions
 
@@ -93,6 +94,23 @@ def test_new_patients_with_gaps_are_encoded_and_counted(tmp_path, study):
         coding.encode(columns.drop(columns="Subtype"))
     with pytest.raises(InputError, match=r"needs the covariates age, stage, subtype.*--clinical"):
         coding.encode(load_new_patients(None, ["a"], TableOptions()).columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "recoded", "trained"),
+    [("age", "22000", "a mean of 6"), ("stage", "early", "0, I, II"), ("subtype", "1", "ductal, lobular")],
+)
+def test_a_column_in_another_unit_or_coding_is_refused_but_a_few_odd_values_are_not(
+    tmp_path, study, name, recoded, trained
+):
+    cohort = load_frame(tmp_path, study)
+    (covariate,) = CovariateCoding.fit(parse_covariates(cohort, name)).covariates
+    columns = cohort.columns.assign(**{name: recoded})
+    with pytest.raises(InputError, match=f"80 of 80 values are like {recoded}, where training had {trained}"):
+        covariate.refuse_other_coding(columns)
+    mixed = pd.concat([columns[:20], cohort.columns[20:]])
+    for accepted in (columns[:4], mixed, columns.assign(**{name: ""})):
+        covariate.refuse_other_coding(accepted)
 
 
 @pytest.mark.parametrize(

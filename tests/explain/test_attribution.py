@@ -50,7 +50,7 @@ def test_the_highest_contributions_lie_on_a_planted_focus_whose_removal_lowers_t
     for row in rows:
         (slide,), focus = patients.slides[row], cohort.phenotypes[patients.ids[row]] == FOCUS
         assert focus.sum() == 9
-        contribution = attribute([model], patients, row, SideInputs()).contribution
+        contribution = attribute([model], patients, row, {0: {}}).contribution
         highest = cached_layout(slide.content).order[np.argsort(-contribution)[:9]]
         on_focus.append(focus[highest].mean())
         bag = read_bag(slide.path)
@@ -81,7 +81,7 @@ CASES += [("linear", "cox", QUICK), ("graph-cluster", "experts", adjusted(RECIPE
 def test_every_model_shares_out_the_risk_that_it_predicts(small, patients, monkeypatch, name, head, recipe):
     monkeypatch.setattr(attribution, "_PASSES", 2)
     model = fitted(small, patients, np.arange(1, 17), model=name, head=head, recipe=recipe)
-    found = attribute([model], patients, 0, SideInputs())
+    found = attribute([model], patients, 0, {0: {}})
     assert found.start + found.contribution.sum() == pytest.approx(risks(model, patients, [0])[0], abs=1e-3)
     assert found.contribution.shape == (100,)
     assert np.ptp(found.contribution) > 0

@@ -9,6 +9,7 @@ import pandas as pd
 import slidesurv
 from slidesurv.bags.bag import Provenance
 from slidesurv.bags.read import read_bag
+from slidesurv.training.layout import content_digest
 
 V1 = Path(__file__).parent / "v1"
 FEATURES = V1 / "simulated-0100.h5"
@@ -40,3 +41,7 @@ def test_the_model_gives_the_same_predictions(tmp_path):
     for name in ("predictions.csv", "curves.csv"):
         expected = pd.read_csv(V1 / name)
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name)[expected.columns], expected, atol=1e-4)
+
+
+def test_a_run_folder_still_knows_its_training_slides():
+    assert content_digest(read_bag(FEATURES)) == "20a02d7c23677930c4739544"

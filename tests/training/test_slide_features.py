@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 
 from slidesurv import InputError
-from slidesurv.bags.read import read_bag
+from slidesurv.bags.read import find_feature_files, read_bag
 from slidesurv.bags.store import write_bag
 from slidesurv.simulation.bags import simulate_bag_cohort
 from slidesurv.training import layout
-from slidesurv.training.slide_features import load_slide
+from slidesurv.training.patients import load_patients
+from slidesurv.training.slide_features import lay_out_slide
 
 
 @pytest.fixture
 def slide(tmp_path, monkeypatch):
     monkeypatch.setenv("SLIDESURV_CACHE", str(tmp_path / "cache"))
     simulate_bag_cohort(tmp_path, patients=2, tiles=20, width=8)
-    return load_slide("a", tmp_path / "features" / "simulated-0000.h5", device="cpu", room_bytes=0)[0]
+    path = tmp_path / "features" / "simulated-0000.h5"
+    bag = read_bag(path)
+    return lay_out_slide("a", path, bag, layout.content_digest(bag), device="cpu", hold=False)
 
 
 def test_the_graph_of_a_small_slide_on_disk_is_built_once(slide, monkeypatch):
@@ -46,3 +49,27 @@ def test_a_file_that_changes_during_a_run_is_refused(slide):
     for read in (slide.tiles, slide.bag):
         with pytest.raises(InputError, match=r"0000\.h5 changed while it was in use"):
             read()
+
+
+@pytest.mark.parametrize("fault", ["cannot be used", "differ in width", "not for this model"])
+def test_bad_features_are_refused_before_any_graph_is_built(tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("SLIDESURV_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delattr(layout, "hierarchy_order")
+    files = find_feature_files(simulate_bag_cohort(tmp_path, patients=3, tiles=20, width=8).features)
+    last = files["simulated-0002"]
+    if fault == "cannot be used":
+        last.write_bytes(last.read_bytes()[:100])
+    elif fault == "differ in width":
+        write_bag(last, replace(read_bag(last), features=np.ones((20, 4))))
+
+    def check(provenance, width):
+        raise InputError(f"{provenance.encoder} features of width {width} are not for this model")
+
+    with pytest.raises(InputError, match=fault):
+        load_patients({name: [name] for name in files}, files, device="cpu", check=check)
+
+
+def test_a_cache_that_cannot_be_written_names_the_way_out(slide, monkeypatch):
+    monkeypatch.setenv("SLIDESURV_CACHE", str(slide.path))
+    with pytest.raises(InputError, match=r"Cannot write to the cache.*SLIDESURV_CACHE"):
+        slide.tiles()

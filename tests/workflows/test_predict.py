@@ -147,14 +147,16 @@ def test_side_inputs_are_asked_for_and_need_no_outcomes(study, tmp_path):
         predict(table.drop(columns="stage"), omics=omics)
     with pytest.raises(InputError, match="--omics"):
         predict(table)
+    with pytest.raises(InputError, match="age has another unit or coding than in training: 40 of 40"):
+        predict(table.assign(age=table["age"] * 12), omics=omics)
     risk = predict(table, omics=omics).predictions["risk"]
     assert (predict(table.assign(age=table["age"] + 5), omics=omics).predictions["risk"] > risk).all()
 
     pd.read_csv(omics)[:-1].to_csv(tmp_path / "fewer.csv", index=False)
-    table.loc[0, "stage"] = None
+    table.loc[:1, "stage"] = [None, "see notes"]
     gaps = predict(table, omics=tmp_path / "fewer.csv")
     assert gaps.predictions["risk"].notna().all()
-    np.testing.assert_allclose(gaps.predictions["risk"][1:-1], risk[1:-1])
-    assert gaps.predictions["missing_inputs"].tolist() == ["stage", *[""] * 38, "fewer.csv"]
+    np.testing.assert_allclose(gaps.predictions["risk"][2:-1], risk[2:-1])
+    assert gaps.predictions["missing_inputs"].tolist() == ["stage", "stage", *[""] * 37, "fewer.csv"]
     assert "stage" in gaps.summary()
     assert "fewer.csv" in gaps.summary()

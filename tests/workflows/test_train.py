@@ -12,12 +12,15 @@ import torch
 from lifelines.utils import concordance_index
 from support.bags import QUICK, cross_validate
 from support.browser import open_page
+from support.tables import load_frame
 
 import slidesurv
 from slidesurv.cli import main
 from slidesurv.files import locked_folder
+from slidesurv.options import TrainOptions
 from slidesurv.simulation.bags import simulate_bag_cohort
 from slidesurv.training import cross_validation
+from slidesurv.workflows.study_inputs import plan_folds
 
 FLAGS = ["--folds", "2", "--epochs", "2"]
 
@@ -217,3 +220,11 @@ def test_kirc_with_no_option(data, tmp_path):
     paired = result.predictions.merge(scored, on="patient_id")
     assert len(paired) == 494
     assert paired["risk_x"].corr(paired["risk_y"]) > 0.8
+
+
+def test_a_cohort_too_large_for_its_curves_is_refused_at_once(tmp_path):
+    patients = [f"P{number}" for number in range(15_000)]
+    table = pd.DataFrame({"patient_id": patients, "time_months": np.linspace(1, 99, 15_000), "event": 1})
+    with pytest.raises(slidesurv.InputError, match=r"15,000 patients at 15,\d+ distinct times.*Round"):
+        plan_folds(load_frame(tmp_path, table), TrainOptions())
+    assert plan_folds(load_frame(tmp_path, table.round(1)), TrainOptions())

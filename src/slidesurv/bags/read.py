@@ -1,6 +1,5 @@
 """Find and read feature files, whichever tool wrote them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from slidesurv.bags.bag import Bag
 from slidesurv.bags.checks import AGAIN, as_float32, check_description, check_finite, check_shape
 from slidesurv.bags.row_map import RowMap
 from slidesurv.errors import InputError, name_some
+from slidesurv.files import walk_tree
 
 # Each module has read_bag and read_rows. They load on first use, since torch and zarr are slow to import.
 READERS = {".h5": "hdf5", ".hdf5": "hdf5", ".pt": "tensor_file", ".zarr": "lazyslide"}
@@ -90,21 +90,13 @@ def _feature_files(path: Path) -> Iterator[Path]:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"The folder {error.filename} cannot be listed: {error.strerror}.")
-
-    seen = set()
-    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
-        folder = Path(name)
-        if (real := folder.resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
+    for folder, folders, files in walk_tree(root):
+        stores = [entry for entry in folders if _kind(Path(entry)) == "lazyslide"]
         # TRIDENT keeps a slide encoder's vectors in slide_features_*, under the same names as the tiles'.
-        visible = sorted(entry for entry in folders if not entry.startswith((".", "slide_features_")))
-        stores = [entry for entry in visible if _kind(Path(entry)) == "lazyslide"]
-        folders[:] = [entry for entry in visible if entry not in stores]
-        yield from (folder / entry for entry in [*sorted(files), *stores] if not entry.startswith("."))
+        folders[:] = [
+            entry for entry in folders if not (entry in stores or entry.startswith("slide_features_"))
+        ]
+        yield from (folder / entry for entry in [*files, *stores])
 
 
 def _only_file(slide_id: str, files: list[Path]) -> Path:

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from slidesurv.cohorts.covariates import FEWEST_PATIENTS, MOST_SDS, rounded_summary
+from slidesurv.cohorts.covariate_coding import MOST_SDS, rounded_summary
+from slidesurv.cohorts.covariates import FEWEST_PATIENTS
 from slidesurv.cohorts.leaks import outcome_in_disguise
 from slidesurv.cohorts.omics_table import Spill, spill_table
 from slidesurv.cohorts.tables import require_file
 from slidesurv.errors import InputError, name_some
-from slidesurv.files import cache_folder, digest, whole_file, write_text
+from slidesurv.files import cache_folder, digest, whole_file, write_text, writing_cache
 
 BLOCK_VALUES = 2_000_000
 MOST_MISSING_SHARE = 0.2
@@ -94,9 +95,10 @@ def read_omics(
         )
     file = cache_folder("omics") / f"{fingerprint}.f32"
     if not (file.is_file() and file.with_suffix(".json").is_file()):
-        with whole_file(file) as scratch, scratch.open("wb") as out:
-            spill = spill_table(path, pattern or None, patients, out)
-        write_text(file.with_suffix(".json"), spill.model_dump_json())
+        with writing_cache(file.parent):
+            with whole_file(file) as scratch, scratch.open("wb") as out:
+                spill = spill_table(path, pattern or None, patients, out)
+            write_text(file.with_suffix(".json"), spill.model_dump_json())
     spill = _load_spill(file)
     present = np.bincount(spill.owners, minlength=len(patients)) > 0
     absent = [patient for patient, has in zip(patients, present, strict=True) if not has]

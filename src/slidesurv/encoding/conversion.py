@@ -16,7 +16,7 @@ from slidesurv.encoding.encoder import Encoder
 from slidesurv.encoding.no_telemetry import import_nncf, import_openvino
 from slidesurv.encoding.probes import calibration_tiles, probe_tiles
 from slidesurv.errors import InputError
-from slidesurv.files import cache_folder, digest
+from slidesurv.files import cache_folder, digest, writing_cache
 from slidesurv.progress import notify
 
 MODEL, EXPECTED = "model.xml", "expected.npy"
@@ -35,7 +35,7 @@ def converted(encoder: Encoder, tile_size: int, *, int8: bool) -> Path:
     if folder.is_dir():
         return folder
     scratch = folder.with_suffix(".partial")
-    try:
+    with writing_cache(folder.parent):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_suffix(".lock")):
             if not folder.is_dir():
@@ -43,11 +43,6 @@ def converted(encoder: Encoder, tile_size: int, *, int8: bool) -> Path:
                 model, expected = _quantise(encoder, tile_size) if int8 else _convert(encoder, tile_size)
                 _save(model, expected, scratch)
                 scratch.rename(folder)
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep the encoder in {folder.parent}: {error.strerror or error}. "
-            "Free some space, or set SLIDESURV_CACHE to another folder."
-        ) from error
     return folder
 
 

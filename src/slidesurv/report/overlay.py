@@ -4,7 +4,7 @@ import io
 import textwrap
 from typing import Any
 
-import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
@@ -48,8 +48,6 @@ def overlay_png(
         figure.text(0.2, inches, text, transform=figure.dpi_scale_trans, **style)
 
     bottom = 0.95 + up - height
-    picture = np.asarray(blended(layer, tile_map, tissue, size))
-    figure.figimage(picture, round(0.2 * _DPI), round(bottom * _DPI), origin="upper")
     write(up + 1.08, f"{layer.title}: {short_label(slide_id, 48)}", size=10.5)
     words = textwrap.fill(f"{layer.caption} For research use only.", round(16 * (across + _LEGEND_INCHES)))
     write(0.5, words, va="top", color=GREY, size=8)
@@ -72,8 +70,12 @@ def overlay_png(
         key.legend(handles=entries, loc="upper left", borderaxespad=0, borderpad=0, handlelength=1)
     if simulated:
         mark_simulated(figure)
+    # Pasting the picture takes a fraction of the time in which matplotlib would resample it.
+    page = Image.frombytes("RGBA", *FigureCanvasAgg(figure).print_to_buffer()[::-1]).convert("RGB")
+    corner = round(0.2 * _DPI), page.height - round(bottom * _DPI) - size[1]
+    page.paste(blended(layer, tile_map, tissue, size), corner)
     content = io.BytesIO()
-    figure.savefig(content, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    page.save(content, "png", compress_level=3, dpi=(_DPI, _DPI))
     return content.getvalue()
 
 

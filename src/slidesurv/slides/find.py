@@ -1,7 +1,6 @@
 """Finding slides in a folder tree, naming them, and telling when one has changed."""
 
 import hashlib
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slidesurv.errors import InputError, SlideError, name_some
+from slidesurv.files import walk_tree
 from slidesurv.slides import dicom_files
 
 # Longest first, so that x.ome.tif is the slide x.
@@ -58,22 +58,9 @@ def _dicom_slides(folder: Path) -> Iterator[tuple[str, list[Path]]]:
         yield folder.resolve().name if len(series) == 1 else safe, files
 
 
-def _refuse_folder(error: OSError) -> None:
-    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Fix its permissions, or move it.")
-
-
 def _in_tree(root: Path) -> Iterator[tuple[str, Path]]:
-    seen = set()
-    for name, folders, names in os.walk(root, followlinks=True, onerror=_refuse_folder):
-        folder = Path(name)
-        if folder.resolve() in seen:
-            folders.clear()
-            continue
-        seen.add(folder.resolve())
-        folders[:] = sorted(
-            each for each in folders if each[0] != "." and each not in ("__MACOSX", "lost+found")
-        )
-        files = [folder / each for each in sorted(names) if not each.startswith(".")]
+    for folder, _, names in walk_tree(root):
+        files = [folder / name for name in names]
         others = [file for file in files if file.suffix.lower() not in dicom_files.SUFFIXES]
         for file in others:
             yield from _named(file)

@@ -22,7 +22,7 @@ from slidesurv.training.forecast import Forecast, averaged
 from slidesurv.training.layout import adjacent_tiles
 from slidesurv.training.network import Network
 from slidesurv.training.patients import Patients, pad_bags
-from slidesurv.training.side_inputs import SideInputs
+from slidesurv.training.side_inputs import CodedSide
 from slidesurv.training.slide_features import Tiles
 
 # Gradient passes for one patient. Members average each other's errors, so each of many takes fewer steps.
@@ -48,7 +48,7 @@ class Attribution:
     """Both from the first member: another's groups are other sets of tiles."""
 
 
-def attribute(folds: Sequence[FoldModel], patients: Patients, row: int, side: SideInputs) -> Attribution:
+def attribute(folds: Sequence[FoldModel], patients: Patients, row: int, side: CodedSide) -> Attribution:
     """Explain the mean of these folds' risks for the patient at `row`."""
     slides = [slide.tiles() for slide in patients.slides[row]]
     networks = [network for fold in folds for network in fold.networks]
@@ -62,7 +62,7 @@ def attribute(folds: Sequence[FoldModel], patients: Patients, row: int, side: Si
     lines: dict[str, list[Tensor]] = defaultdict(list)
     forecasts, views = [], []
     for fold in folds:
-        inputs = pooled | fold.spec.side.encode(side, np.array([row]))[0]
+        inputs = pooled | {name: values[[row]] for name, values in side[fold.spec.fold].items()}
         with torch.no_grad():
             own = [replace(network(bags), extra_loss=None) for network in fold.networks]
             evidence = Evidence(

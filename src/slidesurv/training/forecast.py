@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from slidesurv.errors import InputError
+
 _REPORTED_MONTHS = (12, 36, 60)
+_MOST_CURVE_VALUES = 200_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,16 @@ def curve_months(observed_months: np.ndarray, *, at_least: int = 1) -> np.ndarra
     """Every whole month to the end of follow-up, and every observed time."""
     observed = observed_months[np.isfinite(observed_months)]
     return np.union1d(np.arange(np.ceil(observed.max(initial=at_least)) + 1), observed)
+
+
+def check_curve_size(observed_months: np.ndarray) -> None:
+    """The time-dependent C needs every patient's curve at every observed time."""
+    patients, times = len(observed_months), len(curve_months(observed_months))
+    if patients * times > _MOST_CURVE_VALUES:
+        raise InputError(
+            f"{patients:,} patients at {times:,} distinct times make {patients * times:,} points of survival "
+            f"curves, and the limit is {_MOST_CURVE_VALUES:,}. Round the times to weeks or months."
+        )
 
 
 def joined(forecasts: Sequence[Forecast], rows: Sequence[np.ndarray]) -> Forecast:

@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 
 from slidesurv.bags.bag import Bag
 from slidesurv.bags.hierarchy import hierarchy_order
-from slidesurv.files import cache_folder, digest, whole_file
+from slidesurv.files import cache_folder, digest, whole_file, writing_cache
 from slidesurv.models.statistics import slide_statistics
 
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 1  # Raise it when the order or the statistics change.
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,11 @@ class Layout:
 
 
 def content_digest(bag: Bag) -> str:
+    """Run folders record it to know their training slides again, so it must never change."""
     content = hashlib.sha256(np.ascontiguousarray(bag.features).data)
     if bag.coords is not None:
         content.update(np.ascontiguousarray(bag.coords).data)
-    return digest([content.hexdigest(), bag.features.shape, bag.tile_side, _LAYOUT_VERSION])
+    return digest([content.hexdigest(), bag.features.shape, bag.tile_side, 1])
 
 
 def adjacent_tiles(grid: np.ndarray | None) -> torch.Tensor | None:
@@ -61,10 +62,11 @@ def build_layout(bag: Bag, content: str, *, device: str) -> Layout:
     pooled = slide_statistics(torch.from_numpy(bag.features[order]), adjacent_tiles(grid))
     statistics = {name: value.numpy() for name, value in pooled.items()}
     arrays = {"order": order, **statistics, **({} if grid is None else {"grid": grid})}
-    with whole_file(_cache_file(content)) as scratch:
+    file = _cache_file(content)
+    with writing_cache(file.parent), whole_file(file) as scratch:
         scratch.write_bytes(save({name: np.ascontiguousarray(value) for name, value in arrays.items()}))
     return Layout(order, grid, statistics)
 
 
 def _cache_file(content: str) -> Path:
-    return cache_folder("layouts") / f"{content}.safetensors"
+    return cache_folder("layouts") / f"{content}-{_LAYOUT_VERSION}.safetensors"

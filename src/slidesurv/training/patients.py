@@ -1,6 +1,6 @@
 """Patients' tiles, served in batches with memory that does not grow with the cohort."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,13 @@ import torch
 
 from slidesurv.bags.bag import Provenance
 from slidesurv.bags.provenance import common_provenance
+from slidesurv.bags.read import read_bag
 from slidesurv.errors import InputError, name_some
 from slidesurv.models.interface import BagBatch
 from slidesurv.models.statistics import patient_statistics
 from slidesurv.progress import counted
-from slidesurv.training.slide_features import SlideFeatures, Tiles, load_slide
+from slidesurv.training.layout import cached_layout, content_digest
+from slidesurv.training.slide_features import SlideFeatures, Tiles, lay_out_slide, read_unchanged
 
 _HELD_BYTES = 256 * 2**20
 _TILES_PER_PASS = 16_384
@@ -112,24 +114,48 @@ def pad_bags(bags: Sequence[Sequence[Tiles]], device: torch.device) -> BagBatch:
     )
 
 
-def load_patients(slides: Mapping[str, Sequence[str]], files: Mapping[str, Path], *, device: str) -> Patients:
-    """Check and lay out every slide of these patients, naming all bad files at once."""
+def load_patients(
+    slides: Mapping[str, Sequence[str]],
+    files: Mapping[str, Path],
+    *,
+    device: str,
+    check: Callable[[Provenance, int], object] | None = None,
+) -> Patients:
+    """Check and lay out every slide of these patients, naming all bad files at once.
+
+    Graphs can take hours, so none is built until all files, and `check` on their provenance and width, pass.
+    """
     slide_ids = [slide_id for own in slides.values() for slide_id in own]
-    loaded, sources, faults = {}, {}, []
+    loaded: dict[str, SlideFeatures] = {}
+    sources, faults, without_graph = {}, [], {}
     room = _HELD_BYTES
-    for slide_id in counted(slide_ids, "Reading features", total=len(slide_ids)):
+    for slide_id in counted(slide_ids, "Checking features", total=len(slide_ids)):
         try:
-            slide, bag = load_slide(slide_id, files[slide_id], device=device, room_bytes=room)
+            bag = read_bag(files[slide_id])
         except InputError as fault:
             faults.append(str(fault))
             continue
-        loaded[slide_id], sources[slide_id] = slide, (bag.provenance, bag.features.shape[1])
-        room -= bag.features.nbytes if slide.held else 0
+        sources[slide_id], hold = (bag.provenance, bag.features.shape[1]), bag.features.nbytes <= room
+        room -= hold * bag.features.nbytes
+        content = content_digest(bag)
+        if cached_layout(content):
+            loaded[slide_id] = lay_out_slide(
+                slide_id, files[slide_id], bag, content, device=device, hold=hold
+            )
+        else:
+            without_graph[slide_id] = content, bag if hold else None
         del bag  # The next slide may be as large.
     if faults:
         listed = name_some((f"\n  {fault}" for fault in faults), most=20)
         raise InputError(f"{len(faults)} of the feature files cannot be used:{listed}")
     provenance, width = common_provenance(sources)
+    if check:
+        check(provenance, width)
+    for slide_id in counted(list(without_graph), "Building tile graphs", total=len(without_graph)):
+        path, (content, held) = files[slide_id], without_graph.pop(slide_id)
+        loaded[slide_id] = lay_out_slide(
+            slide_id, path, held or read_unchanged(path, content), content, device=device, hold=bool(held)
+        )
     return Patients(
         list(slides), [[loaded[name] for name in own] for own in slides.values()], provenance, width
     )

@@ -23,7 +23,7 @@ from slidesurv.training.forecast import Forecast, averaged
 from slidesurv.training.network import LINEAR, choose_architecture
 from slidesurv.training.patients import Patients
 from slidesurv.training.recipe import Recipe
-from slidesurv.training.side_inputs import SideInputs
+from slidesurv.training.side_inputs import CodedSide, SideInputs
 
 FORMAT_VERSION = 1
 
@@ -56,11 +56,11 @@ class SavedModel:
     def follow_up_months(self) -> int:
         return max(spec.follow_up_months for spec in self.card.folds)
 
-    def check(self, patients: Patients) -> str | None:
-        """Refuse features that the model cannot score. Returns a note on what could not be checked."""
-        note = check_compatible(
-            self.card.provenance, self.card.feature_width, patients.provenance, patients.feature_width
-        )
+    def check_source(self, provenance: Provenance, width: int) -> str | None:
+        """Refuse features of another kind. Returns a note on what could not be checked."""
+        return check_compatible(self.card.provenance, self.card.feature_width, provenance, width)
+
+    def check_coords(self, patients: Patients) -> None:
         fold = self.folds[0]
         needs_coords = "contrast" in fold.spec.terms or any(n.aggregator.needs_coords for n in fold.networks)
         if needs_coords and patients.without_coords:
@@ -68,18 +68,19 @@ class SavedModel:
                 f"The model uses tile coordinates, and {name_some(patients.without_coords)} has none. "
                 "Give feature files with coords."
             )
-        return note
 
-    def forecast(
-        self, patients: Patients, side: SideInputs, months: np.ndarray
-    ) -> tuple[Forecast, list[str]]:
-        """The mean of the folds' curves and standardised risks, and notes on missing side inputs."""
-        rows, forecasts, notes = np.arange(len(patients)), [], []
-        for fold in self.folds:
-            inputs, fold_notes = fold.spec.side.encode(side, rows)
-            forecasts.append(fold.forecast(fold.observe(patients, rows, inputs), months))
-            notes += fold_notes
-        return averaged(forecasts), list(dict.fromkeys(notes))
+    def code_side(self, side: SideInputs, patients: int) -> tuple[CodedSide, list[str]]:
+        """The side inputs as each fold codes them, and notes on those that are missing."""
+        coded = {fold.spec.fold: fold.spec.side.encode(side, np.arange(patients)) for fold in self.folds}
+        notes = dict.fromkeys(note for _, own in coded.values() for note in own)
+        return {fold: inputs for fold, (inputs, _) in coded.items()}, list(notes)
+
+    def forecast(self, patients: Patients, side: CodedSide, months: np.ndarray) -> Forecast:
+        """The mean of the folds' curves and standardised risks."""
+        rows = np.arange(len(patients))
+        return averaged(
+            [fold.forecast(fold.observe(patients, rows, side[fold.spec.fold]), months) for fold in self.folds]
+        )
 
 
 def save_model(

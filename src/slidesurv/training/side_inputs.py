@@ -1,6 +1,6 @@
 """Per-patient inputs beside the slide, and their coding as fitted on one fold's training patients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from slidesurv.cohorts.covariates import CovariateCoding
+from slidesurv.cohorts.covariate_coding import CovariateCoding
 from slidesurv.cohorts.omics import Omics, OmicsCoding
 from slidesurv.errors import InputError, name_some
 from slidesurv.training.linear_term import principal_axes
@@ -16,6 +16,9 @@ from slidesurv.training.linear_term import principal_axes
 CLINICAL = "clinical"
 OMICS = "omics"
 _GUIDE_WIDTH = 16
+
+CodedSide = Mapping[int, Mapping[str, np.ndarray]]
+"""By fold number, the inputs (P, K) of each linear term beside the slide."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,14 @@ class SideCoding(BaseModel):
                 notes.append(f"{table.name} lacks {name_some(missing)}, taken as average")
         return inputs, notes
 
+    def refuse_other_coding(self, side: SideInputs) -> None:
+        for covariate in self.covariates.covariates if self.covariates else []:
+            covariate.refuse_other_coding(side.columns)
+
     def missing_inputs(self, side: SideInputs) -> np.ndarray | None:
         """The covariates and omics tables that each patient lacks. None if the model uses neither."""
         covariates = self.covariates.covariates if self.covariates else []
-        lacks = {covariate.name: covariate.missing(side.columns).to_numpy() for covariate in covariates}
+        lacks = {covariate.name: covariate.lacking(side.columns).to_numpy() for covariate in covariates}
         lacks |= {table.name: ~table.present for table in side.omics}
         if not lacks:
             return None

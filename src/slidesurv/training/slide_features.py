@@ -47,20 +47,25 @@ class SlideFeatures:
         return cached_layout(self.content) or build_layout(self.bag(), self.content, device="cpu")
 
     def bag(self) -> Bag:
-        return _unchanged(self.path, self.content)
+        return read_unchanged(self.path, self.content)
 
 
-def load_slide(slide_id: str, path: Path, *, device: str, room_bytes: int) -> tuple[SlideFeatures, Bag]:
-    """Check and lay out a feature file. Its tiles stay in memory if they fit in `room_bytes`."""
-    stamp, bag = _stamp(path), read_bag(path)
-    content = content_digest(bag)
+def lay_out_slide(
+    slide_id: str, path: Path, bag: Bag, content: str, *, device: str, hold: bool
+) -> SlideFeatures:
+    """From the `bag` at `path` and its digest. With `hold`, its tiles stay in memory."""
+    stamp = _stamp(path)
     layout = build_layout(bag, content, device=device)
-    held = (bag.features[layout.order], layout.grid) if bag.features.nbytes <= room_bytes else None
-    row_map = None if held else map_rows(path, bag.features)
-    tile_count = len(layout.order)
     return SlideFeatures(
-        slide_id, path.resolve(), content, tile_count, layout.statistics, held, stamp, row_map
-    ), bag
+        slide_id=slide_id,
+        path=path.resolve(),
+        content=content,
+        tile_count=len(layout.order),
+        statistics=layout.statistics,
+        held=(bag.features[layout.order], layout.grid) if hold else None,
+        stamp=stamp,
+        row_map=None if hold else map_rows(path, bag.features),
+    )
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -69,7 +74,7 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _unchanged(path: Path, content: str) -> Bag:
+def read_unchanged(path: Path, content: str) -> Bag:
     bag = read_bag(path)
     if content_digest(bag) != content:
         raise InputError(f"{path} changed while it was in use. Run the command again once it is final.")
@@ -79,4 +84,4 @@ def _unchanged(path: Path, content: str) -> Bag:
 @lru_cache(maxsize=1 << 16)
 def _map_again(path: Path, content: str, stamp: tuple[int, int]) -> RowMap | None:
     """Once for each `stamp`: the file may be a faithful copy, as on another node of a cluster."""
-    return map_rows(path, _unchanged(path, content).features)
+    return map_rows(path, read_unchanged(path, content).features)

@@ -23,8 +23,9 @@ def explain_examples(run: ModelRun, slides: str | Path, compute: ComputeOptions)
     inputs, pooled = run.inputs, OutOfFold(run.repeats[0])
     model, predictions = run.load_model(resolve_device(compute.device)), pooled.predictions()
     files = find_slide_files(slides, inputs.patients)
+    side, _ = model.code_side(inputs.side, len(inputs.patients))
     pages = PatientPages(
-        model=model, patients=inputs.patients, side=inputs.side, files=files, out=run.out / EXAMPLES
+        model=model, patients=inputs.patients, side=side, files=files, out=run.out / EXAMPLES
     )
     ranked = (-predictions.risk).argsort(kind="stable")
     chosen = dict.fromkeys([*ranked[:_AT_EACH_END], *ranked[-_AT_EACH_END:]])

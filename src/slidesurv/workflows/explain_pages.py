@@ -1,7 +1,7 @@
 """A folder of explained patients: a page for each, and their index."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from slidesurv.report.patient_index import index_entry, write_index
 from slidesurv.report.patient_page import write_patient_page
 from slidesurv.training.patients import Patients
 from slidesurv.training.saved_model import SavedModel
-from slidesurv.training.side_inputs import SideInputs
+from slidesurv.training.side_inputs import CodedSide
 from slidesurv.workflows.explain_patient import explain_patient
 from slidesurv.workflows.explain_tissue import SlideFiles
 from slidesurv.workflows.study_inputs import is_simulated
@@ -26,7 +26,7 @@ from slidesurv.workflows.study_inputs import is_simulated
 class PatientPages:
     model: SavedModel
     patients: Patients
-    side: SideInputs
+    side: CodedSide
     files: SlideFiles
     out: Path
     entries: list[dict[str, Any]] = field(default_factory=list)
@@ -36,6 +36,7 @@ class PatientPages:
 
     def __post_init__(self) -> None:
         self.simulated = self.model.card.simulated or is_simulated(self.patients)
+        self._spellings = Counter(patient.casefold() for patient in self.patients.ids)
         # Should this be stopped, an earlier index must not list a mix of two models' pages.
         for name in ("index.html", "patients.csv"):
             (self.out / name).unlink(missing_ok=True)
@@ -84,5 +85,5 @@ class PatientPages:
     def _file_stem(self, patient_id: str) -> str:
         """An id may hold a slash, or differ from another only in letter case."""
         stem = re.sub(r"^\.|[^A-Za-z0-9_.-]", "_", patient_id)[:100]
-        twins = sum(other.casefold() == patient_id.casefold() for other in self.patients.ids)
+        twins = self._spellings[patient_id.casefold()]
         return stem if stem == patient_id and twins == 1 else f"{stem}-{digest(patient_id)[:8]}"

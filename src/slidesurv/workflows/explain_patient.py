@@ -15,7 +15,7 @@ from slidesurv.training.forecast import patient_figures
 from slidesurv.training.patients import Patients
 from slidesurv.training.phenotypes import assign_phenotypes
 from slidesurv.training.saved_model import SavedModel
-from slidesurv.training.side_inputs import SideInputs
+from slidesurv.training.side_inputs import CodedSide
 from slidesurv.workflows.explain_tissue import SlideFiles, Tissue, open_tissue
 
 _TOP_TILES = 6
@@ -27,7 +27,7 @@ def explain_patient(
     model: SavedModel,
     patients: Patients,
     row: int,
-    side: SideInputs,
+    side: CodedSide,
     *,
     fold: int | None,
     trained_on: bool,

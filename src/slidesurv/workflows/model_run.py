@@ -15,7 +15,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from slidesurv.errors import InputError, name_some
-from slidesurv.files import digest, write_csv
+from slidesurv.files import digest
 from slidesurv.options import ComputeOptions, TrainOptions
 from slidesurv.report.study import Study
 from slidesurv.report.study_report import write_study_report
@@ -30,8 +30,7 @@ from slidesurv.workflows.explain_tissue import SlideFiles
 from slidesurv.workflows.prediction_files import write_predictions
 from slidesurv.workflows.run_folder import claimed, work_folder
 from slidesurv.workflows.study_inputs import StudyInputs, describe_features, is_simulated
-
-TRAINING_SLIDES = "training_slides.csv"
+from slidesurv.workflows.training_record import write_training_slides
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,10 +133,7 @@ class ModelRun:
             folds=[fold.spec for fold in folds],
         )
         trained = sorted({row for fold in self.repeats[0].folds for row in fold.train})
-        slides = [(patients.ids[row], s.slide_id, s.content) for row in trained for s in patients.slides[row]]
-        write_csv(
-            self.out / TRAINING_SLIDES, pd.DataFrame(slides, columns=["patient_id", "slide_id", "digest"])
-        )
+        write_training_slides(self.out, patients, trained)
         cohort = summarise_cohort(patients, self.inputs.outcomes, np.array(trained))
         save_model(self.out / "model", card, [fold.weights for fold in folds], cohort)
 

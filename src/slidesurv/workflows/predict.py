@@ -1,6 +1,5 @@
 """Score new patients with a saved model and, where their outcomes are known, validate it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from slidesurv.cohorts.cohort import count_left_out
-from slidesurv.compute import resolve_device
 from slidesurv.errors import InputError, name_some
 from slidesurv.evaluation.predictions import Predictions
-from slidesurv.files import locked_folder, write_csv
+from slidesurv.files import write_csv
 from slidesurv.models.interface import Aggregator
-from slidesurv.options import ComputeOptions, TableOptions, pick, refuse_unknown
 from slidesurv.report.study import Study
 from slidesurv.report.study_report import StudyReport, write_study_report
 from slidesurv.training.forecast import Forecast, curve_months
-from slidesurv.training.saved_model import SavedModel, load_model
-from slidesurv.workflows.new_patients import NewPatients, read_new_patients, trained_on
+from slidesurv.workflows.new_patients import NewPatients, new_patients
 from slidesurv.workflows.prediction_files import write_predictions
-from slidesurv.workflows.run_folder import RECORD
 from slidesurv.workflows.study_inputs import describe_features, is_simulated
+from slidesurv.workflows.training_record import trained_on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,43 +52,24 @@ def predict(
     *,
     out: str | Path,
     clinical: str | Path | None = None,
-    omics: str | Path | Sequence[str | Path] = (),
-    slide_mpp: str | float | Path | None = None,
-    encoder: str | None = None,
     aggregator: type[Aggregator] | None = None,
     **options: Any,
 ) -> PredictResult:
     """Score the slides or feature files in `input` with the model in `run`, which stays frozen.
 
-    `clinical` gives covariates, and outcomes for an external validation. `encoder` says where the
-    model's encoder is now, and `aggregator` is your own class if the model was trained with one.
-    The other options are those of `TableOptions` and `ComputeOptions`.
+    `clinical` gives covariates, and outcomes for an external validation. `aggregator` is your own class
+    if the model was trained with one. The other options are those of `ScoringOptions` (omics, slide_mpp,
+    encoder), `TableOptions` and `ComputeOptions`.
     """
-    refuse_unknown(options, TableOptions, ComputeOptions)
-    out, compute = Path(out), pick(ComputeOptions, options)
-    if (out / RECORD).exists():
-        raise InputError(
-            f"--out {out} holds a training run, whose results would be lost. Name another folder."
-        )
-    model = load_model(Path(run), device=resolve_device(compute.device), aggregator=aggregator)
-    with locked_folder(out):
-        new = read_new_patients(
-            model,
-            Path(input),
-            out=out,
-            clinical=clinical,
-            omics=omics,
-            table=pick(TableOptions, options),
-            compute=compute,
-            slide_mpp=slide_mpp,
-            encoder=encoder,
-        )
-        outcomes = new.cohort.outcomes
+    run, out = Path(run), Path(out)
+    with new_patients(
+        run, Path(input), out, clinical=clinical, aggregator=aggregator, options=options
+    ) as new:
+        model, outcomes = new.model, new.cohort.outcomes
         followed = outcomes["time_months"].notna()
-        notes = [*new.notes, *_training_overlap(Path(run), new, followed)]
+        notes = [*new.notes, *_training_overlap(run, new, followed)]
         months = curve_months(outcomes["time_months"].to_numpy(float), at_least=model.follow_up_months)
-        forecast, side_notes = model.forecast(new.patients, new.side, months)
-        notes += side_notes
+        forecast = model.forecast(new.patients, new.side, months)
         if unfamiliar := list(outcomes.index[forecast.distance > 1]):
             notes.append(f"Tissue unlike the training data, so take care: {name_some(unfamiliar)}.")
 
@@ -100,9 +77,8 @@ def predict(
             (out / earlier).unlink(missing_ok=True)
         known = outcomes.assign(event=outcomes["event"].astype("Int64").where(followed))
         known = (known if followed.any() else known[[]]).reset_index()
-        missing = model.card.folds[0].side.missing_inputs(new.side)
         table, curves = write_predictions(
-            out, known, forecast, months, last_month=model.follow_up_months, missing_inputs=missing
+            out, known, forecast, months, last_month=model.follow_up_months, missing_inputs=new.missing_inputs
         )
         write_csv(out / "left_out.csv", new.left_out)
         result = PredictResult(
@@ -115,7 +91,7 @@ def predict(
         )
         if not followed.any():
             return result
-        report = _validate(model, new, forecast, months, result)
+        report = _validate(new, forecast, months, result)
     return replace(
         result, report=report.path, statement=report.statement, metrics=report.metrics, figures=report.figures
     )
@@ -138,11 +114,9 @@ def _training_overlap(run: Path, new: NewPatients, followed: pd.Series) -> list[
     return [f"The model was trained on {name_some(seen)}: these predictions are optimistic."] if seen else []
 
 
-def _validate(
-    model: SavedModel, new: NewPatients, forecast: Forecast, months: np.ndarray, result: PredictResult
-) -> StudyReport:
+def _validate(new: NewPatients, forecast: Forecast, months: np.ndarray, result: PredictResult) -> StudyReport:
     rows = np.flatnonzero(result.predictions["time_months"].notna())
-    outcomes, card = new.cohort.outcomes.iloc[rows], model.card
+    outcomes, card = new.cohort.outcomes.iloc[rows], new.model.card
     study = Study(
         patients=result.predictions.iloc[rows],
         predictions=Predictions(
@@ -162,7 +136,7 @@ def _validate(
             "Head": card.head,
             "Recipe": card.recipe_name,
             **describe_features(card.provenance, card.feature_width),
-            "Training follow-up": f"{model.follow_up_months} months",
+            "Training follow-up": f"{new.model.follow_up_months} months",
         },
         site=None if new.cohort.site is None else new.cohort.site.iloc[rows],
         external=True,

@@ -14,9 +14,10 @@ from slidesurv.cohorts.folds import FoldPlan, make_folds
 from slidesurv.cohorts.omics import Omics, read_omics
 from slidesurv.compute import device_name
 from slidesurv.errors import InputError
-from slidesurv.files import digest, unguard_cell
+from slidesurv.files import digest, read_own_csv
 from slidesurv.options import ComputeOptions, TableOptions, TrainOptions
 from slidesurv.progress import notify
+from slidesurv.training.forecast import check_curve_size
 from slidesurv.training.outcomes import Outcomes
 from slidesurv.training.patients import Patients, load_patients
 from slidesurv.training.side_inputs import SideInputs
@@ -87,6 +88,7 @@ def plan_folds(cohort: Cohort, options: TrainOptions) -> list[FoldPlan]:
             raise InputError(f"--{name} must be {least} or more, not {getattr(options, name)}.")
     if options.repeats > 1 and options.splits is not None:
         raise InputError("--repeats draws other folds, which --splits rules out. Give only one of them.")
+    check_curve_size(cohort.outcomes["time_months"].to_numpy(float))
     return [
         make_folds(cohort, folds=options.folds, seed=seed, splits=options.splits, group_by=options.group_by)
         for seed in range(options.seed, options.seed + options.repeats)
@@ -106,11 +108,6 @@ def read_side_inputs(cohort: Cohort, table: TableOptions, training: TrainOptions
 def read_omics_tables(tables: str | Path | Iterable[str | Path], cohort: Cohort) -> list[Omics]:
     listed = [tables] if isinstance(tables, str | Path) else tables
     return [read_omics(table, list(cohort.outcomes.index), outcomes=cohort.outcomes) for table in listed]
-
-
-def read_own_csv(path: Path) -> pd.DataFrame:
-    """The text of a table that `write_csv` wrote."""
-    return pd.read_csv(path, dtype=str, keep_default_na=False).map(unguard_cell)
 
 
 def not_extracted(features: Path) -> pd.DataFrame:
