@@ -18,6 +18,7 @@ from benchmarks.studies import (
     tcga,
     true_concordance,
 )
+from slidesurv.evaluation.added_value import adjust_risk
 from slidesurv.evaluation.calibration import calibration_at
 from slidesurv.evaluation.risk_groups import compare_risk_groups
 from slidesurv.files import write_csv
@@ -94,6 +95,26 @@ def shuffled_outcomes() -> pd.DataFrame:
     return mean_by(rows, "Model", total=False).assign(**{"Standard error of mean C": spread})
 
 
+def useless_slides() -> pd.DataFrame:
+    """Simulated: 150 patients whose hazard follows their age alone. How often the image's p is under 0.05."""
+    cohort, rows = simulated(patients=150, tiles=16, width=32), []
+    for seed in range(500):
+        random = np.random.default_rng(seed)
+        age = random.normal(size=150)
+        death, censoring = random.exponential(48 * np.exp(-0.7 * age)), random.uniform(12, 120, 150)
+        table = cohort.table[["patient_id"]].assign(
+            time_months=np.minimum(death, censoring).round(2),
+            event=(death <= censoring).astype(int),
+            age=(60 + 10 * age).round(),
+        )
+        write_csv(WORK / "by-age.csv", table)
+        options = {"model": "linear", "covariates": "age", "seed": seed}
+        image = cross_validate(cohort.features, WORK / "by-age.csv", **options).predictions("image only")
+        test = adjust_risk(image, table[["age"]]).adjusted
+        rows.append({"Model": "linear", "p < 0.05": test.p < 0.05, "Uncorrected": test.p_uncorrected < 0.05})
+    return mean_by(rows, "Model", total=False)
+
+
 def calibration() -> pd.DataFrame:
     """Simulated: 1,200 patients of 150 tiles. Gap between predicted and observed three-year survival."""
     rows = []
@@ -105,5 +126,5 @@ def calibration() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    sections = (six_cohorts, paper_recipe, planted_signals, shuffled_outcomes, calibration)
+    sections = (six_cohorts, paper_recipe, planted_signals, shuffled_outcomes, useless_slides, calibration)
     run_sections({section.__name__: section for section in sections}, __doc__)

@@ -21,7 +21,7 @@ def lifelines_cox(cohort, terms):
 
 
 def as_rows(ratios):
-    return np.array([(ratio.ratio, *ratio.ci95, ratio.p) for ratio in ratios])
+    return np.array([(ratio.ratio, *ratio.ci95, ratio.p_uncorrected) for ratio in ratios])
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -58,6 +58,22 @@ def test_cross_validated_groups_with_no_signal_are_rejected_at_the_nominal_rate(
         results.append(log_rank(time, np.ones(150, bool), kernel @ (1 - time) > 0, fold=fold))
     assert np.mean([result.p_uncorrected < 0.05 for result in results]) > 0.09
     assert 0.03 < np.mean([result.p < 0.05 for result in results]) < 0.07
+
+
+def test_a_cross_validated_risk_with_no_signal_is_rarely_called_prognostic():
+    random, cohort, ratios = np.random.default_rng(0), simulate_predictions(150, folds=5), []
+    for _ in range(500):
+        inputs, time = random.normal(size=(150, 30)), random.exponential(size=150)
+        risk = inputs @ inputs.T * (cohort.fold[:, None] != cohort.fold) @ (1 - time)
+        null = dataclasses.replace(cohort, time_months=time, event=np.ones(150, bool), risk=risk)
+        ratios.append(adjust_risk(null, pd.DataFrame({"age": random.normal(size=150)})).adjusted)
+    assert np.mean([ratio.p_uncorrected < 0.05 for ratio in ratios]) > 0.12
+    assert 0.025 < np.mean([ratio.p < 0.05 for ratio in ratios]) < 0.075
+
+
+def test_one_held_out_set_needs_no_correction():
+    ratio = compare_risk_groups(simulate_predictions(150, folds=1)).hazard_ratio
+    assert 0 < ratio.p == ratio.p_uncorrected
 
 
 def test_risk_groups_are_cut_at_zero_and_counted():

@@ -223,3 +223,24 @@ def test_a_model_cross_validated_on_noise_is_rarely_called_better_than_chance():
         claims += "It ranked patients better" in statement(study, findings)[0]
     assert claims <= 6
     assert claims < clear_of_chance
+
+
+@pytest.mark.parametrize(("folds", "verdict"), [(5, "was possibly better than"), (1, "was better than")])
+def test_a_narrow_win_in_a_cross_validation_is_only_possible(folds, verdict):
+    study = full_study(folds=folds)
+    findings = analyse(study)
+    linear = findings.comparisons["linear"]
+    linear.difference["harrell"] = dataclasses.replace(
+        linear.difference["harrell"], mean=0.02, ci95=(0.002, 0.038)
+    )
+    assert f"{verdict} the linear baseline, +0.020" in statement(study, findings)[1]
+
+
+def test_an_image_that_only_just_adds_to_the_covariates_is_weak_evidence(full):
+    study, _ = full
+    findings = analyse(study)
+    assert "is weak" not in statement(study, findings)[1]
+    risk = findings.image_hazard_ratio
+    risk = dataclasses.replace(risk, adjusted=dataclasses.replace(risk.adjusted, p=0.12, p_uncorrected=0.03))
+    words = statement(study, dataclasses.replace(findings, image_hazard_ratio=risk))[1]
+    assert "with p = 0.12. That interval only just clears 1" in words

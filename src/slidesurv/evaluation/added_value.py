@@ -10,6 +10,7 @@ from slidesurv.evaluation.concordance import stratified_harrell
 from slidesurv.evaluation.cox import HazardRatio, hazard_ratios
 from slidesurv.evaluation.estimate import Estimate
 from slidesurv.evaluation.predictions import Predictions
+from slidesurv.evaluation.shared_training import SCORE_VARIANCE
 
 MOST_LEVELS = 12
 LEAST_SUBGROUP_EVENTS = 10
@@ -56,11 +57,12 @@ def adjust_risk(predictions: Predictions, covariates: pd.DataFrame) -> AdjustedR
     # The risk goes last, so that it is the term given up if it merely repeats the covariates.
     design = np.column_stack([*(values for _, _, values in terms), risk])
     *others, adjusted = hazard_ratios(time, event, design, strata=fold)
+    (unadjusted,) = hazard_ratios(time, event, risk[:, None], strata=fold)
     return AdjustedRisk(
         patients=len(time),
         events=int(event.sum()),
-        unadjusted=hazard_ratios(time, event, risk[:, None], strata=fold)[0],
-        adjusted=adjusted,
+        unadjusted=unadjusted and unadjusted.cross_validated(SCORE_VARIANCE, fold=fold),
+        adjusted=adjusted and adjusted.cross_validated(SCORE_VARIANCE, fold=fold),
         terms=[Term(name, contrast, ratio) for (name, contrast, _), ratio in zip(terms, others, strict=True)],
     )
 

@@ -1,13 +1,14 @@
 """Hazard ratios from a stratified Cox model with Efron's rule for ties."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from slidesurv.evaluation.concordance import time_order
 from slidesurv.evaluation.estimate import tail_sums
 from slidesurv.evaluation.kaplan_meier import Z95
+from slidesurv.evaluation.shared_training import corrected_p
 
 _MOST_STEPS = 50
 
@@ -17,7 +18,11 @@ class HazardRatio:
     ratio: float
     ci95: tuple[float, float]
     p: float
-    """Wald's test."""
+    p_uncorrected: float
+    """Wald's test. `p` differs only for a term that is a cross-validated prediction."""
+
+    def cross_validated(self, variance: float, *, fold: np.ndarray) -> "HazardRatio":
+        return replace(self, p=corrected_p(self.p_uncorrected, variance, fold=fold))
 
 
 def hazard_ratios(
@@ -59,7 +64,8 @@ def hazard_ratios(
         if abs(step_left) < 0.01 and 0 < variance < 100**2:
             error = math.sqrt(variance)
             ratio, low, high = np.exp((effect + np.array([0, -Z95, Z95]) * error) / ranges[column]).tolist()
-            results[column] = HazardRatio(ratio, (low, high), math.erfc(abs(effect) / error / math.sqrt(2)))
+            p = math.erfc(abs(effect) / error / math.sqrt(2))
+            results[column] = HazardRatio(ratio, (low, high), p, p)
     return results
 
 

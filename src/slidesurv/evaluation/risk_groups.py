@@ -9,11 +9,8 @@ from slidesurv.evaluation.cox import HazardRatio, hazard_ratios
 from slidesurv.evaluation.estimate import ratio
 from slidesurv.evaluation.kaplan_meier import KaplanMeier, count_at, count_from, kaplan_meier
 from slidesurv.evaluation.predictions import Predictions
+from slidesurv.evaluation.shared_training import GROUP_VARIANCE, corrected_p
 from slidesurv.evaluation.summary import round_months
-
-SHARED_TRAINING_VARIANCE = 1 + 2 / math.pi
-"""With no signal, two alike patients in different folds each lend their outcome to the other's group.
-For groups cut at the median of a linear score, that adds 2 / pi to the statistic's unit variance."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +53,8 @@ def log_rank(time: np.ndarray, event: np.ndarray, high: np.ndarray, *, fold: np.
     if not variance:
         return None
     chi2 = float(excess**2 / variance)
-    inflation = SHARED_TRAINING_VARIANCE if len(np.unique(fold)) > 1 else 1
-    return LogRank(chi2, math.erfc(math.sqrt(chi2 / inflation / 2)), math.erfc(math.sqrt(chi2 / 2)))
+    p = math.erfc(math.sqrt(chi2 / 2))
+    return LogRank(chi2, corrected_p(p, GROUP_VARIANCE, fold=fold), p)
 
 
 def compare_risk_groups(predictions: Predictions) -> RiskGroups:
@@ -69,10 +66,11 @@ def compare_risk_groups(predictions: Predictions) -> RiskGroups:
         curve, at_risk = kaplan_meier(time[rows], event[rows]), count_from(time[rows], months).tolist()
         return RiskGroup(int(rows.sum()), int(event[rows].sum()), curve.median_months, at_risk, curve)
 
+    (contrast,) = hazard_ratios(time, event, high[:, None].astype(float), strata=predictions.fold)
     return RiskGroups(
         low=group(~high),
         high=group(high),
         at_risk_months=months.tolist(),
         log_rank=log_rank(time, event, high, fold=predictions.fold),
-        hazard_ratio=hazard_ratios(time, event, high[:, None].astype(float), strata=predictions.fold)[0],
+        hazard_ratio=contrast and contrast.cross_validated(GROUP_VARIANCE, fold=predictions.fold),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from slidesurv.evaluation.estimate import Estimate
+from slidesurv.evaluation.shared_training import SCORE_VARIANCE
 from slidesurv.report.findings import CLINICAL_ONLY, IMAGE_ONLY, LINEAR, Findings
 from slidesurv.report.formats import counted, endpoint_words, hazard_ratio, p_value, with_interval
 from slidesurv.report.study import Study
@@ -10,9 +11,8 @@ from slidesurv.report.study import Study
 LEAST_EVENTS = 30
 """Below this, no verdict is given."""
 AMPLE_EVENTS = 100
-SHARED_TRAINING = 2**0.5
-"""With no signal, each pair of folds lends chance patterns to the other, which about doubles the variance
-of a cross-validated C. The bootstrap cannot see this, so a verdict needs an interval this much wider."""
+_SHARED_TRAINING = SCORE_VARIANCE**0.5
+"""A verdict on a cross-validation needs an interval this much wider."""
 _CI = "95% CI "
 _RIVALS = {
     LINEAR: "the linear baseline",
@@ -77,7 +77,7 @@ def _verdict(study: Study, findings: Findings) -> Iterator[str]:
         yield f"{weak}: only one of the two intervals is above 0.5."
     elif permutation_p is not None and permutation_p > 0.05:
         yield "The intervals are above 0.5, but the permutation test does not rule out chance."
-    elif permutation_p is None and cross_validated and _side(harrell, 0.5, widen=SHARED_TRAINING) < 1:
+    elif permutation_p is None and cross_validated and _side(harrell, 0.5, widen=_SHARED_TRAINING) < 1:
         yield f"{weak}: the interval only just clears 0.5, and a permutation test would settle it."
     else:
         yield "It ranked patients better than chance."
@@ -87,18 +87,24 @@ def _verdict(study: Study, findings: Findings) -> Iterator[str]:
 
 
 def _comparisons(findings: Findings) -> Iterator[str]:
-    clauses = []
+    clauses, widen = [], _SHARED_TRAINING if len(findings.evaluation.fold_numbers) > 1 else 1
     for name, comparison in findings.comparisons.items():
         if name == "network only":  # A part of this model, not a rival to it.
             continue
         difference = comparison.difference["harrell"]
         verdict = {1: "better than", 0: "not clearly different from", -1: "worse than"}[_side(difference, 0)]
+        if _side(difference, 0, widen=widen) != _side(difference, 0):
+            verdict = f"possibly {verdict}"
         clauses.append(f"{verdict} {_RIVALS.get(name, name)}, {with_interval(difference, signed=True)}")
     if clauses:
         yield f"By the paired difference in Harrell's C, it was {'; '.join(clauses)}."
-    if findings.image_hazard_ratio and findings.image_hazard_ratio.adjusted:
-        ratio = hazard_ratio(findings.image_hazard_ratio.adjusted)
-        yield f"Adjusted for the covariates, the image risk has a hazard ratio of {ratio} per SD."
+    if findings.image_hazard_ratio and (ratio := findings.image_hazard_ratio.adjusted):
+        yield (
+            f"Adjusted for the covariates, the image risk has a hazard ratio of {hazard_ratio(ratio)} "
+            f"per SD, with {p_value(ratio.p)}."
+        )
+        if ratio.p_uncorrected < 0.05 <= ratio.p:
+            yield "That interval only just clears 1, so the evidence that the image adds anything is weak."
 
 
 def _cautions(study: Study, findings: Findings, judged: bool) -> Iterator[str]:
@@ -112,7 +118,7 @@ def _cautions(study: Study, findings: Findings, judged: bool) -> Iterator[str]:
             yield "Its survival probabilities were less accurate than one Kaplan-Meier curve for everyone."
         if findings.d_calibration.p is not None and findings.d_calibration.p < 0.05:
             yield f"Its probabilities are miscalibrated (D-calibration {p_value(findings.d_calibration.p)})."
-        if hospital and _side(hospital.alone, 0.5, widen=SHARED_TRAINING) > 0:
+        if hospital and _side(hospital.alone, 0.5, widen=_SHARED_TRAINING) > 0:
             yield (
                 f"The hospital alone also predicts the outcome, with C {with_interval(hospital.alone)}; "
                 f"within hospitals the model's C is {with_interval(hospital.within)}."
