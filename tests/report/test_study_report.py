@@ -233,7 +233,7 @@ def test_a_narrow_win_in_a_cross_validation_is_only_possible(folds, verdict):
     linear.difference["harrell"] = dataclasses.replace(
         linear.difference["harrell"], mean=0.02, ci95=(0.002, 0.038)
     )
-    assert f"{verdict} the linear baseline, +0.020" in statement(study, findings)[1]
+    assert f"{verdict} the linear baseline on the image, +0.020" in statement(study, findings)[1]
 
 
 def test_an_image_that_only_just_adds_to_the_covariates_is_weak_evidence(full):
@@ -244,3 +244,10 @@ def test_an_image_that_only_just_adds_to_the_covariates_is_weak_evidence(full):
     risk = dataclasses.replace(risk, adjusted=dataclasses.replace(risk.adjusted, p=0.12, p_uncorrected=0.03))
     words = statement(study, dataclasses.replace(findings, image_hazard_ratio=risk))[1]
     assert "with p = 0.12. That interval only just clears 1" in words
+
+
+def test_folds_with_next_to_no_events_are_pointed_out():
+    even = simulate_predictions(300, folds=2)
+    assert "uneven" not in said(even)
+    uneven = dataclasses.replace(even, fold=(np.arange(300) < 15).astype(int))
+    assert f"50% of each mean rests on only {even.event[:15].sum()} events" in said(uneven)

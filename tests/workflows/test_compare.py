@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support.bags import cross_validate
+from support.bags import cross_validate, with_side_inputs
 
 import slidesurv
 from slidesurv.bags.read import read_bag
@@ -72,3 +72,11 @@ def test_each_ablation_is_an_ordinary_setting(cohort, tmp_path):
     ordinary = cross_validate(cohort.features, cohort.clinical, tmp_path / "own", config=config, **QUICKEST)
     written = pd.read_csv(tmp_path / "no-filter" / "predictions.csv")
     np.testing.assert_allclose(written["risk"], ordinary.forecast().risk)
+
+
+def test_the_table_says_what_the_models_use_beside_the_slide(cohort, tmp_path):
+    clinical, _ = with_side_inputs(cohort, tmp_path)
+    result = slidesurv.compare(
+        cohort.features, clinical, out=tmp_path / "out", models="linear", covariates="age", folds=2
+    )
+    assert "Beside the slide, every model uses age." in result.markdown

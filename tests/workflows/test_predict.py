@@ -147,6 +147,9 @@ def test_side_inputs_are_asked_for_and_need_no_outcomes(study, tmp_path):
         predict(table.drop(columns="stage"), omics=omics)
     with pytest.raises(InputError, match="--omics"):
         predict(table)
+    external = predict(pd.read_csv(study / "new.csv"), omics=omics)
+    for statement in (run.statement, external.statement):
+        assert "Beside the slide, it uses age, stage, omics." in statement
     with pytest.raises(InputError, match="age has another unit or coding than in training: 40 of 40"):
         predict(table.assign(age=table["age"] * 12), omics=omics)
     risk = predict(table, omics=omics).predictions["risk"]

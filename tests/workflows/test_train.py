@@ -228,3 +228,9 @@ def test_a_cohort_too_large_for_its_curves_is_refused_at_once(tmp_path):
     with pytest.raises(slidesurv.InputError, match=r"15,000 patients at 15,\d+ distinct times.*Round"):
         plan_folds(load_frame(tmp_path, table), TrainOptions())
     assert plan_folds(load_frame(tmp_path, table.round(1)), TrainOptions())
+
+
+def test_a_notebook_shows_the_summary_and_draws_the_figures(trained):
+    assert trained._repr_mimebundle_(include=None, exclude=None) == {"text/plain": trained.summary()}
+    assert {"kaplan_meier", "experts"} <= set(trained.figures)
+    assert all("<svg" in figure._repr_svg_() for figure in trained.figures.values())

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from slidesurv.errors import name_some
 from slidesurv.evaluation.estimate import Estimate
 from slidesurv.evaluation.predictions import Predictions
 from slidesurv.evaluation.risk_groups import compare_risk_groups
@@ -80,7 +81,12 @@ class _Scored:
 
 
 def write_comparison(
-    rows: Sequence[ComparisonRow], out: str | Path, *, simulated: bool = False, endpoint: str = ""
+    rows: Sequence[ComparisonRow],
+    out: str | Path,
+    *,
+    simulated: bool = False,
+    endpoint: str = "",
+    side_inputs: Sequence[str] = (),
 ) -> ComparisonReport:
     """Write comparison.csv, .md, .tex and .html. A difference is a row minus the first row that ran."""
     out, words = Path(out), formats.endpoint_words(endpoint)
@@ -92,6 +98,7 @@ def write_comparison(
     notes = [
         *(["Simulated data."] if simulated else []),
         *(_notes(ran[0]) if ran else []),
+        *([f"Beside the slide, every model uses {name_some(side_inputs, 10)}."] if side_inputs else []),
         *([words.caveat] if words.caveat else []),
         *(f"{row.model} was not run: {_reason(row).rstrip('.')}." for row in rows if row.predictions is None),
     ]

@@ -14,6 +14,7 @@ from slidesurv.report.style import (
     GREY,
     PAGE_WIDTH_INCHES,
     VERMILION,
+    ShownFigure,
     add_panel,
     figure_style,
     short_label,
@@ -39,7 +40,7 @@ def forest_plot(rows: Sequence[ForestRow], *, axis_label: str, reference: float,
     left = 0.25 + max(_inches(label, bold=row.emphasis) for row, label in zip(rows, labels, strict=True))
     right = 0.25 + max(_inches(row.text) for row in rows)
     height = _ROW_INCHES * (len(rows) + 0.4)
-    figure = Figure(figsize=(PAGE_WIDTH_INCHES, height + 0.8))
+    figure = ShownFigure(figsize=(PAGE_WIDTH_INCHES, height + 0.8))
     axes = add_panel(figure, left, 0.55, PAGE_WIDTH_INCHES - left - right, height)
     axes.axvline(reference, color=GREY, linewidth=0.8, linestyle="--")
     beside = axes.get_yaxis_transform()

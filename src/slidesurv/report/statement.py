@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from slidesurv.errors import name_some
 from slidesurv.evaluation.estimate import Estimate
 from slidesurv.evaluation.shared_training import SCORE_VARIANCE
+from slidesurv.evaluation.summary import Evaluation
 from slidesurv.report.findings import CLINICAL_ONLY, IMAGE_ONLY, LINEAR, Findings
 from slidesurv.report.formats import counted, endpoint_words, hazard_ratio, p_value, with_interval
 from slidesurv.report.study import Study
@@ -15,7 +17,7 @@ _SHARED_TRAINING = SCORE_VARIANCE**0.5
 """A verdict on a cross-validation needs an interval this much wider."""
 _CI = "95% CI "
 _RIVALS = {
-    LINEAR: "the linear baseline",
+    LINEAR: "the linear baseline on the image",
     CLINICAL_ONLY: "the clinical data alone",
     IMAGE_ONLY: "the image alone",
     "omics only": "the omics data alone",
@@ -26,6 +28,8 @@ _RIVALS = {
 def statement(study: Study, findings: Findings) -> list[str]:
     """Paragraphs: what was done and the verdict, then comparisons, then cautions."""
     opening = [_design(study, findings), *_verdict(study, findings)]
+    if study.side_inputs:
+        opening.insert(1, f"Beside the slide, it uses {name_some(study.side_inputs, 10)}.")
     if study.simulated:
         opening.insert(0, "These data are simulated, and say nothing about real patients.")
     judged = findings.counts.events >= LEAST_EVENTS and findings.evaluation["harrell"].mean is not None
@@ -114,6 +118,7 @@ def _cautions(study: Study, findings: Findings, judged: bool) -> Iterator[str]:
             yield f"With fewer than {AMPLE_EVENTS} events, every figure is imprecise."
         if unscored := evaluation["harrell"].folds.count(None):
             yield f"{counted(unscored, 'fold')} had no comparable pair and could not be scored."
+        yield from _uneven_folds(evaluation)
         if _side(evaluation["ibs"].minus(evaluation["ibs_km"]), 0) > 0:
             yield "Its survival probabilities were less accurate than one Kaplan-Meier curve for everyone."
         if findings.d_calibration.p is not None and findings.d_calibration.p < 0.05:
@@ -127,3 +132,15 @@ def _cautions(study: Study, findings: Findings, judged: bool) -> Iterator[str]:
         yield f"Slides of {counted(counts.unfamiliar, 'patient')} are unlike the training data."
     if study.endpoint == "dss":
         yield "Other deaths are censored, so the curves show net survival."
+
+
+def _uneven_folds(evaluation: Evaluation) -> Iterator[str]:
+    """Holding out whole hospitals can leave a fold with next to no events."""
+    fold, event = evaluation.predictions.fold, evaluation.predictions.event
+    scores = zip(evaluation.fold_numbers, evaluation["harrell"].folds, strict=True)
+    events = [int(event[fold == number].sum()) for number, score in scores if score is not None]
+    if thin := [count for count in events if count < sum(events) / len(events) / 3]:
+        yield (
+            f"The folds are uneven: {len(thin) / len(events):.0%} of each mean rests on only "
+            f"{counted(sum(thin), 'event')}. Fewer folds would even them out."
+        )

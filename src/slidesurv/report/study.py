@@ -23,6 +23,8 @@ class Study:
     """How the table was understood."""
     settings: Mapping[str, str]
     """Model, head, recipe, encoder, scale, folds and seed, as text."""
+    side_inputs: Sequence[str] = ()
+    """What the model uses beside the slide."""
     alternatives: Mapping[str, Predictions] = field(default_factory=dict)
     """Other models on the same folds: linear, and with side inputs image only and clinical only."""
     repeats: Sequence[Predictions] = ()

@@ -50,13 +50,20 @@ def figure_style() -> Iterator[None]:
         yield
 
 
+class ShownFigure(Figure):
+    """A notebook draws a plain figure only once pyplot is in use."""
+
+    def _repr_svg_(self) -> str:
+        return to_svg(self)
+
+
 def panel_grid(
     count: int, *, columns: int, height_inches: float, left_inches: float = 0.65, below_inches: float = 0.55
 ) -> tuple[Figure, list[Axes]]:
     """A page-wide figure of `count` panels, each `height_inches` high with a margin left and below."""
     rows, cell_width = -(-count // columns), PAGE_WIDTH_INCHES / columns
     cell_height = height_inches + below_inches + 0.35
-    figure = Figure(figsize=(PAGE_WIDTH_INCHES, rows * cell_height))
+    figure = ShownFigure(figsize=(PAGE_WIDTH_INCHES, rows * cell_height))
     panels = []
     for index in range(count):
         row, column = divmod(index, columns)

@@ -30,6 +30,10 @@ class OutOfFold:
         return [name for name in self.folds[0].forecasts if name != MODEL]
 
     @property
+    def side_inputs(self) -> list[str]:
+        return self.folds[0].spec.side.input_names
+
+    @property
     def shares(self) -> dict[str, float]:
         return {
             name: float(np.mean([fold.shares[name] for fold in self.folds])) for name in self.folds[0].shares

@@ -54,6 +54,12 @@ class SideCoding(BaseModel):
             omics=[OmicsCoding.fit(table, rows, most=most) for table in side.omics],
         )
 
+    @property
+    def input_names(self) -> list[str]:
+        """What a model with this coding needs beside the slide."""
+        covariates = self.covariates.covariates if self.covariates else []
+        return [covariate.name for covariate in covariates] + [OMICS] * bool(self.omics)
+
     def encode(self, side: SideInputs, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
         """The inputs (n, K) of each linear term for these patients, and notes on what was missing."""
         inputs: dict[str, np.ndarray] = {}

@@ -11,10 +11,11 @@ from slidesurv.cohorts.covariates import covariate_column, parse_covariates
 from slidesurv.errors import InputError
 from slidesurv.files import write_csv
 from slidesurv.options import TableOptions, pick, refuse_unknown
+from slidesurv.workflows.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class CohortResult:
+class CohortResult(Result):
     table: pd.DataFrame
     """The plain clinical table: a row a patient, or a row a slide where slides are known."""
     patients: int

@@ -17,6 +17,7 @@ from slidesurv.training.network import LINEAR, Architecture, choose_architecture
 from slidesurv.training.out_of_fold import OutOfFold
 from slidesurv.training.recipe import adjusted
 from slidesurv.workflows.model_run import ModelRun, architecture_of, fitted, lacking_coords
+from slidesurv.workflows.result import Result
 from slidesurv.workflows.study_inputs import is_simulated, read_study
 
 FULL = "default"
@@ -32,7 +33,7 @@ Models = str | Sequence[str | type[Aggregator]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareResult:
+class CompareResult(Result):
     folder: Path
     report: Path
     table: pd.DataFrame
@@ -76,7 +77,11 @@ def compare(
             run.report()
         compared = [_compared(name, run, not_run[name]) for name, run in runs.items()]
         report = write_comparison(
-            compared, out, simulated=is_simulated(inputs.patients), endpoint=inputs.endpoint
+            compared,
+            out,
+            simulated=is_simulated(inputs.patients),
+            endpoint=inputs.endpoint,
+            side_inputs=OutOfFold(runnable[0].repeats[0]).side_inputs,
         )
     return CompareResult(
         folder=Path(out),

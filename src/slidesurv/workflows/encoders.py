@@ -6,10 +6,11 @@ import pandas as pd
 
 from slidesurv.encoding.records import RECORDS
 from slidesurv.options import ExtractOptions
+from slidesurv.workflows.result import Result
 
 
 @dataclass(frozen=True)
-class EncodersResult:
+class EncodersResult(Result):
     table: pd.DataFrame
 
     def summary(self) -> str:

@@ -17,11 +17,12 @@ from slidesurv.workflows.explain_cohort import describe_phenotypes
 from slidesurv.workflows.explain_pages import PatientPages
 from slidesurv.workflows.explain_tissue import find_slide_files
 from slidesurv.workflows.new_patients import NewPatients, new_patients
+from slidesurv.workflows.result import Result
 from slidesurv.workflows.training_record import tested_in, trained_on, training_slides
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExplainResult:
+class ExplainResult(Result):
     folder: Path
     index: Path
     patients: pd.DataFrame

@@ -22,10 +22,11 @@ from slidesurv.workflows.extract_folder import Entry, FeatureFolder, writing_to
 from slidesurv.workflows.extract_options import check_options, given_scales, parse_shard
 from slidesurv.workflows.extract_progress import ExtractProgress
 from slidesurv.workflows.extract_slides import Job, Outcome, Settings, SlideEncoder, encode_on_worker
+from slidesurv.workflows.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExtractResult:
+class ExtractResult(Result):
     folder: Path
     slides: pd.DataFrame
     """The rows of slides.csv for the slides of this call."""

@@ -28,13 +28,14 @@ from slidesurv.training.saved_model import ModelCard, SavedModel, load_model, sa
 from slidesurv.workflows.explain_cohort import describe_experts, describe_phenotypes
 from slidesurv.workflows.explain_tissue import SlideFiles
 from slidesurv.workflows.prediction_files import write_predictions
+from slidesurv.workflows.result import Result
 from slidesurv.workflows.run_folder import claimed, work_folder
 from slidesurv.workflows.study_inputs import StudyInputs, describe_features, is_simulated
 from slidesurv.workflows.training_record import write_training_slides
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainResult:
+class TrainResult(Result):
     folder: Path
     report: Path
     statement: str
@@ -167,6 +168,7 @@ class ModelRun:
             left_out=inputs.left_out,
             reading=inputs.cohort.reading,
             settings=self._settings(),
+            side_inputs=pooled.side_inputs,
             alternatives={name: pooled.predictions(name) for name in pooled.alternatives},
             repeats=[OutOfFold(job).predictions() for job in self.repeats[1:]],
             shares=pooled.shares,

@@ -18,12 +18,13 @@ from slidesurv.report.study_report import StudyReport, write_study_report
 from slidesurv.training.forecast import Forecast, curve_months
 from slidesurv.workflows.new_patients import NewPatients, new_patients
 from slidesurv.workflows.prediction_files import write_predictions
+from slidesurv.workflows.result import Result
 from slidesurv.workflows.study_inputs import describe_features, is_simulated
 from slidesurv.workflows.training_record import trained_on
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictResult:
+class PredictResult(Result):
     folder: Path
     predictions: pd.DataFrame
     curves: pd.DataFrame
@@ -139,6 +140,7 @@ def _validate(new: NewPatients, forecast: Forecast, months: np.ndarray, result: 
             "Training follow-up": f"{new.model.follow_up_months} months",
         },
         site=None if new.cohort.site is None else new.cohort.site.iloc[rows],
+        side_inputs=card.folds[0].side.input_names,
         external=True,
         simulated=card.simulated or is_simulated(new.patients),
         notes=result.notes,
