@@ -5,12 +5,15 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import pandas as pd
 
 from benchmarks.measure import SLIDESURV, measure
 from benchmarks.paving import paved_slide
 from benchmarks.studies import run_sections, tcga
+from slidesurv.bags.read import read_bag
 from slidesurv.simulation.bags import simulate_bag_cohort
+from slidesurv.simulation.slides import simulate_slide_cohort
 
 WORK = Path(__file__).parent / "work" / "verbs"
 CAP_GB = 3
@@ -71,17 +74,21 @@ def patients() -> pd.DataFrame:
             both_ways(size, "train", features, clinical, out=run, folds=2),
             both_ways(size, "predict", run, features, out=WORK / "out"),
             both_ways(size, "compare", features, clinical, out=WORK / "out", models="abmil,linear", folds=2),
+            both_ways(size, "explain", run, features, out=WORK / "out"),
         ]
     return pd.DataFrame(rows).set_index("Verb")
 
 
 def slides() -> pd.DataFrame:
-    """Slides paved with real pixels, at 0.5 um/px."""
-    rows = []
+    """Slides paved with real pixels, at 0.5 um/px. `predict` and `explain` use the model of `run`."""
+    cohort, study = simulate_slide_cohort(WORK / "simulated"), WORK / "study"
+    rows = [both_ways("The demo's slides", "run", *cohort, out=study, encoder=ENCODER)]
     for width, height, share in ((4000, 3000, 0.3), (100_000, 80_000, 0.01)):
         size = f"{width:,} x {height:,} px, {share:.0%} tissue"
         slide = paved_slide(WORK / f"{width}.svs", width=width, height=height, mpp=0.5, tissue_share=share)
         rows.append(both_ways(size, "extract", slide, out=WORK / "features", encoder=ENCODER))
+        rows.append(both_ways(size, "predict", study, slide, out=WORK / "out"))
+        rows.append(both_ways(size, "explain", study, slide, out=WORK / "out"))
     return pd.DataFrame(rows).set_index("Verb")
 
 
@@ -95,6 +102,24 @@ def larger_than_memory() -> pd.DataFrame:
         on_disk = sum(file.stat().st_size for file in inputs[0].iterdir()) / 1e9
         rows.append([count, f"{on_disk:.1f}", f"{cost.seconds:.0f}", f"{cost.peak_gb:.2f}"])
     return pd.DataFrame(rows, columns=["Slides", "Features, GB", "Seconds", "Peak, GB"]).set_index("Slides")
+
+
+def trident_files() -> pd.DataFrame:
+    """`train`, five folds, on 60 slides of 10,000 tiles x 1,024 features, stored a row to a chunk."""
+    cohort = simulate_bag_cohort(WORK / "trident", patients=60, tiles=10_000, width=1024)
+    for path in cohort.features.iterdir():
+        bag = read_bag(path)
+        with h5py.File(path, "w") as file:
+            for name, values in (("features", bag.features), ("coords", bag.coords)):
+                file.create_dataset(name, data=values, chunks=(1, values.shape[1]))
+    command = [SLIDESURV, "train", cohort.features, cohort.clinical, "--out", WORK / "out"]
+    _start_afresh({})
+    costs = {}
+    for case in ("First run", "Graphs cached"):
+        shutil.rmtree(WORK / "out", ignore_errors=True)
+        cost = measure(*command, cache=WORK / "cache", cap_gb=CAP_GB)
+        costs[case] = {"Seconds": f"{cost.seconds:.0f}", "Peak, GB": f"{cost.peak_gb:.1f}"}
+    return pd.DataFrame(costs).T
 
 
 def recipes() -> pd.DataFrame:
@@ -118,5 +143,5 @@ def start_up() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    sections = (start_up, patients, slides, larger_than_memory, recipes)
+    sections = (start_up, patients, slides, larger_than_memory, trident_files, recipes)
     run_sections({section.__name__: section for section in sections}, __doc__)

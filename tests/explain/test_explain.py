@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support.bags import with_side_inputs
 from support.browser import open_page
 
 import slidesurv
 from slidesurv.bags.store import write_bag
 from slidesurv.cli import main
 from slidesurv.simulation.pyramid import write_pyramid
+from slidesurv.workflows import explain_pages
 
 COLUMNS = ["x", "y", "kept", "group", "phenotype", "attention", "contribution"]
 LAYERS = ["attention.png", "contribution.png", "groups.png", "kept.png", "phenotypes.png"]
@@ -192,3 +194,20 @@ def test_ids_stay_text_and_never_become_paths(linear, tmp_path):
         assert names.all_inner_texts() == by_risk
         assert "Hazard ratios need outcomes" in visit.text
         assert (visit.errors, visit.requests, visit.overflows) == ([], [], False)
+
+
+def test_patients_explained_by_several_processes_keep_their_own_inputs_and_order(
+    small, tmp_path, monkeypatch
+):
+    clinical, _ = with_side_inputs(small, tmp_path)
+    run = slidesurv.train(small.features, clinical, out=tmp_path / "run", covariates="age", folds=2, epochs=1)
+    (given := tmp_path / "given").mkdir()
+    for number in range(1, 20):
+        shutil.copy(small.features / f"simulated-{number:04d}.h5", given)
+    monkeypatch.setattr(explain_pages, "_processes", lambda *_: 2)
+    result = slidesurv.explain(run.folder, given, out=tmp_path / "out", clinical=clinical)
+    expected = run.predictions[1:20]
+    assert result.patients["patient_id"].tolist() == expected["patient_id"].tolist()
+    assert result.patients["risk"].tolist() == pytest.approx(expected["risk"].tolist(), abs=1e-4)
+    assert all((tmp_path / "out" / page).is_file() for page in result.patients["page"])
+    assert "simulated-0001 and 18 more: The slide is not at hand" in result.summary()

@@ -12,12 +12,13 @@ from slidesurv.cohorts.cohort import count_left_out
 from slidesurv.errors import name_some
 from slidesurv.files import write_csv
 from slidesurv.models.interface import Aggregator
-from slidesurv.progress import counted
 from slidesurv.workflows.explain_cohort import describe_phenotypes
-from slidesurv.workflows.explain_pages import PatientPages
+from slidesurv.workflows.explain_pages import list_pages, slide_notes, write_pages
+from slidesurv.workflows.explain_patient import Explainer, Wanted
 from slidesurv.workflows.explain_tissue import find_slide_files
 from slidesurv.workflows.new_patients import NewPatients, new_patients
 from slidesurv.workflows.result import Result
+from slidesurv.workflows.study_inputs import is_simulated
 from slidesurv.workflows.training_record import tested_in, trained_on, training_slides
 
 
@@ -60,15 +61,16 @@ def explain(
         files = find_slide_files(slides, patients, options.get("slide_mpp"))
         folds, seen, fold_notes = _held_out_folds(run, new)
 
-        pages = PatientPages(model=model, patients=patients, side=new.side, files=files, out=out)
-        for row, patient in enumerate(counted(patients.ids, "Explaining patients", total=len(patients))):
-            pages.add(row, fold=folds.get(patient), trained_on=patient in seen)
-        notes = [*new.notes, *fold_notes, *pages.notes]
+        simulated = model.card.simulated or is_simulated(patients)
+        explainer = Explainer(model, patients, new.side, files, out, simulated)
+        wanted = [Wanted(row, folds.get(name), name in seen) for row, name in enumerate(patients.ids)]
+        pages = write_pages(explainer, wanted)
+        notes = [*new.notes, *fold_notes, *slide_notes(pages)]
         notes += [f"Left out: {line}" for line in count_left_out(new.left_out)]
         write_csv(out / "left_out.csv", new.left_out)
         phenotypes = describe_phenotypes(model, patients, new.cohort, rows, files)
-        index, listed = pages.finish(notes=notes, phenotypes=phenotypes)
-    failed = new.failed + pages.failed
+        index, listed = list_pages(explainer, pages, notes=notes, phenotypes=phenotypes)
+    failed = new.failed + sum(page.failed for page in pages)
     return ExplainResult(
         folder=out, index=index, patients=listed, left_out=new.left_out, notes=notes, failed=failed
     )

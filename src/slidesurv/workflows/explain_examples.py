@@ -6,11 +6,11 @@ from markupsafe import Markup
 
 from slidesurv.compute import resolve_device
 from slidesurv.options import ComputeOptions
-from slidesurv.progress import counted
-from slidesurv.report.patient_index import example_section, preview
+from slidesurv.report.patient_index import example_section
 from slidesurv.training.out_of_fold import OutOfFold
 from slidesurv.workflows.explain_cohort import describe_phenotypes
-from slidesurv.workflows.explain_pages import PatientPages
+from slidesurv.workflows.explain_pages import list_pages, slide_notes, write_pages
+from slidesurv.workflows.explain_patient import Explainer, Wanted
 from slidesurv.workflows.explain_tissue import find_slide_files
 from slidesurv.workflows.model_run import ModelRun
 from slidesurv.workflows.run_folder import EXAMPLES
@@ -24,15 +24,11 @@ def explain_examples(run: ModelRun, slides: str | Path, compute: ComputeOptions)
     model, predictions = run.load_model(resolve_device(compute.device)), pooled.predictions()
     files = find_slide_files(slides, inputs.patients)
     side, _ = model.code_side(inputs.side, len(inputs.patients))
-    pages = PatientPages(
-        model=model, patients=inputs.patients, side=side, files=files, out=run.out / EXAMPLES
-    )
+    explainer = Explainer(model, inputs.patients, side, files, run.out / EXAMPLES, model.card.simulated)
     ranked = (-predictions.risk).argsort(kind="stable")
     chosen = dict.fromkeys([*ranked[:_AT_EACH_END], *ranked[-_AT_EACH_END:]])
-    examples = []
-    for line in counted(chosen, "Explaining patients", total=len(chosen)):
-        patient = pages.add(pooled.rows[line], fold=int(predictions.fold[line]))
-        examples.append(pages.entries[-1] | preview(patient))
+    wanted = [Wanted(pooled.rows[line], int(predictions.fold[line])) for line in chosen]
+    pages = write_pages(explainer, wanted, previews=True)
     phenotypes = describe_phenotypes(model, inputs.patients, inputs.cohort, pooled.rows, files)
-    pages.finish(notes=pages.notes, phenotypes=phenotypes)
-    return [example_section(examples, folder=EXAMPLES), phenotypes]
+    list_pages(explainer, pages, notes=slide_notes(pages), phenotypes=phenotypes)
+    return [example_section([page.entry | page.preview for page in pages], folder=EXAMPLES), phenotypes]

@@ -1,5 +1,6 @@
 """One patient explained: a folder of tables and overlays for each slide, and what their page shows."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,21 +24,42 @@ _TABLE, _GEOJSON = "tiles.csv", "tiles.geojson"
 _UNKNOWN_ORIGIN = " QuPath crops some formats (MIRAX, Leica): their GeoJSON lines up only with --slides."
 
 
-def explain_patient(
-    model: SavedModel,
-    patients: Patients,
-    row: int,
-    side: CodedSide,
-    *,
-    fold: int | None,
-    trained_on: bool,
-    files: SlideFiles,
-    out: Path,
-    simulated: bool,
-) -> Explanation:
-    """By the model of `fold`, or by all of them. Each slide's files go to `out`/<slide>."""
-    folds = [own for own in model.folds if fold in (None, own.spec.fold)]
-    found, slides = attribute(folds, patients, row, side), patients.slides[row]
+@dataclass(frozen=True)
+class Wanted:
+    row: int
+    fold: int | None
+    """The fold whose model explains the patient. None is all of them."""
+    trained_on: bool = False
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """A model, the patients that it can explain, and where their files go."""
+
+    model: SavedModel
+    patients: Patients
+    side: CodedSide
+    files: SlideFiles
+    out: Path
+    simulated: bool
+
+    def for_rows(self, rows: list[int]) -> "Explainer":
+        ids, slides = [self.patients.ids[row] for row in rows], [self.patients.slides[row] for row in rows]
+        return replace(
+            self,
+            patients=replace(self.patients, ids=ids, slides=slides),
+            side={
+                fold: {name: own[rows] for name, own in coded.items()} for fold, coded in self.side.items()
+            },
+            files=self.files.only(slide.slide_id for own in slides for slide in own),
+        )
+
+
+def explain_patient(explainer: Explainer, wanted: Wanted) -> Explanation:
+    """Each slide's files go to a folder of its name."""
+    model, patients, row = explainer.model, explainer.patients, wanted.row
+    folds = [own for own in model.folds if wanted.fold in (None, own.spec.fold)]
+    found, slides = attribute(folds, patients, row, explainer.side), patients.slides[row]
     phenotypes = [assign_phenotypes(slide.tiles()[0], model.cohort.phenotypes) for slide in slides]
     scores = pd.DataFrame(
         {
@@ -55,7 +77,7 @@ def explain_patient(
 
     views, top, start = [], {}, 0
     for number, slide in enumerate(slides):
-        with open_tissue(slide, files) as tissue:
+        with open_tissue(slide, explainer.files) as tissue:
             tiles = scores[start : start + slide.tile_count].set_axis(tissue.order).sort_index()
             for place in (*lowering, *raising):
                 if 0 <= place - start < slide.tile_count:
@@ -67,15 +89,15 @@ def explain_patient(
                         phenotype=scores.at[place, "phenotype"],
                         picture=tissue.crop(own),
                     )
-            views.append(_write_slide(out, slide.slide_id, tiles, scores, tissue, simulated=simulated))
+            views.append(_write_slide(explainer, slide.slide_id, tiles, scores, tissue))
         start += slide.tile_count
 
     forecast = found.forecast
     return Explanation(
         patient_id=patients.ids[row],
         figures=patient_figures(forecast, np.arange(forecast.survival.shape[1])).to_dict("records")[0],
-        fold=fold,
-        trained_on=trained_on,
+        fold=wanted.fold,
+        trained_on=wanted.trained_on,
         survival=forecast.survival[0],
         members=forecast.members[:, 0],
         cohort_survival=model.cohort.survival,
@@ -89,10 +111,10 @@ def explain_patient(
 
 
 def _write_slide(
-    out: Path, slide_id: str, tiles: pd.DataFrame, patient: pd.DataFrame, tissue: Tissue, *, simulated: bool
+    explainer: Explainer, slide_id: str, tiles: pd.DataFrame, patient: pd.DataFrame, tissue: Tissue
 ) -> SlideView:
     """`tiles` are the slide's scores in the feature file's row order, and `patient` those of all slides."""
-    folder, tile_map, remark = out / slide_id, tissue.tile_map, tissue.remark
+    folder, tile_map, remark = explainer.out / slide_id, tissue.tile_map, tissue.remark
     # Another model's layers must not pass for this one's.
     for name in (_GEOJSON, *(f"{layer}.png" for layer in LAYER_NAMES)):
         (folder / name).unlink(missing_ok=True)
@@ -112,7 +134,7 @@ def _write_slide(
         for layer in layers:
             with whole_file(folder / f"{layer.name}.png") as scratch:
                 scratch.write_bytes(
-                    overlay_png(layer, tile_map, overview, slide_id=slide_id, simulated=simulated)
+                    overlay_png(layer, tile_map, overview, slide_id=slide_id, simulated=explainer.simulated)
                 )
             written.append(f"{layer.name}.png")
     return SlideView(

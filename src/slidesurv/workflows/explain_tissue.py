@@ -1,6 +1,6 @@
 """A feature file's tiles, placed on their slide if it is at hand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +26,13 @@ class SlideFiles:
     paths: Mapping[str, Path] = field(default_factory=dict)
     scales: Mapping[str, float] = field(default_factory=dict)
     """Microns per pixel, where the user gave them."""
+
+    def only(self, slide_ids: Iterable[str]) -> "SlideFiles":
+        wanted = list(slide_ids)
+        return SlideFiles(
+            {name: self.paths[name] for name in wanted if name in self.paths},
+            {name: self.scales[name] for name in wanted if name in self.scales},
+        )
 
 
 def find_slide_files(
