@@ -74,8 +74,17 @@ def patients() -> pd.DataFrame:
             both_ways(size, "train", features, clinical, out=run, folds=2),
             both_ways(size, "predict", run, features, out=WORK / "out"),
             both_ways(size, "compare", features, clinical, out=WORK / "out", models="abmil,linear", folds=2),
-            both_ways(size, "explain", run, features, out=WORK / "out"),
         ]
+    return pd.DataFrame(rows).set_index("Verb")
+
+
+def explained_patients() -> pd.DataFrame:
+    """`explain` on every patient, with the runs that `patients` leaves."""
+    rows = []
+    for count in (500, 5000):
+        folder = cohort_folder(count, 50)
+        inputs = (folder / "run", folder / "features")
+        rows.append(both_ways(f"{count:,} patients", "explain", *inputs, out=WORK / "out"))
     return pd.DataFrame(rows).set_index("Verb")
 
 
@@ -143,5 +152,5 @@ def start_up() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    sections = (start_up, patients, slides, larger_than_memory, trident_files, recipes)
+    sections = (start_up, patients, explained_patients, slides, larger_than_memory, trident_files, recipes)
     run_sections({section.__name__: section for section in sections}, __doc__)

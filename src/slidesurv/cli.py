@@ -171,6 +171,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as refusal:
         print(f"slidesurv: {refusal}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print(
+            "slidesurv: out of memory. With more, the same command resumes from the finished work.",
+            file=sys.stderr,
+        )
+        return 2
     except KeyboardInterrupt:
         print("slidesurv: stopped. The same command resumes from the finished work.", file=sys.stderr)
         return 130

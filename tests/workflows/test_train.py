@@ -234,3 +234,9 @@ def test_a_notebook_shows_the_summary_and_draws_the_figures(trained):
     assert trained._repr_mimebundle_(include=None, exclude=None) == {"text/plain": trained.summary()}
     assert {"kaplan_meier", "experts"} <= set(trained.figures)
     assert all("<svg" in figure._repr_svg_() for figure in trained.figures.values())
+
+
+def test_running_out_of_memory_is_a_message(cohort, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cross_validation, "fit_fold", lambda *_, **__: np.empty(2**60, bool))
+    assert main(train_command(cohort.features, cohort.clinical, tmp_path, *FLAGS)) == 2
+    assert "out of memory" in capsys.readouterr().err

@@ -1,18 +1,14 @@
 """Cross-validation: every fold of every model as one independent, resumable task."""
 
-import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
 from threadpoolctl import threadpool_limits
-from torch import Tensor
 
 from slidesurv.cohorts.folds import Fold
 from slidesurv.compute import device_name, map_tasks, resolve_device, usable_cores
@@ -22,8 +18,8 @@ from slidesurv.options import ComputeOptions
 from slidesurv.progress import counted
 from slidesurv.training.fit import TrainingSet
 from slidesurv.training.fit_fold import fit_fold
-from slidesurv.training.fold_model import FoldSpec
-from slidesurv.training.forecast import Forecast, curve_months
+from slidesurv.training.fold_file import FoldResult, pack_fold
+from slidesurv.training.forecast import curve_months
 from slidesurv.training.network import LINEAR, Architecture, choose_architecture
 from slidesurv.training.outcomes import Outcomes
 from slidesurv.training.patients import Patients
@@ -62,17 +58,6 @@ class CrossValidation:
         return self.folder / f"fold-{fold.number}.safetensors"
 
 
-@dataclass(frozen=True)
-class FoldResult:
-    spec: FoldSpec
-    weights: Mapping[str, Tensor]
-    forecasts: Mapping[str, Forecast]
-    """For the test patients, from the model and from each alternative to it."""
-    shares: Mapping[str, float]
-    parameters: int
-    seconds: float
-
-
 def run_folds(jobs: Sequence[CrossValidation], compute: ComputeOptions) -> None:
     """Fit every fold that is not finished yet."""
     waiting = [(job, fold) for job in jobs for fold in job.folds if not job.file(fold).is_file()]
@@ -90,40 +75,10 @@ def run_folds(jobs: Sequence[CrossValidation], compute: ComputeOptions) -> None:
             scratch.write_bytes(content)
 
 
-def load_fold(job: CrossValidation, fold: Fold) -> FoldResult:
-    with safe_open(job.file(fold), "pt") as stored:
-        about = json.loads(stored.metadata()["about"])
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key in stored.keys():  # noqa: SIM118 - not a dict
-            group, _, name = key.partition("/")
-            groups.setdefault(group, {})[name] = stored.get_tensor(key)
-    forecasts = {
-        name: Forecast(**{field: value.numpy() for field, value in groups[name].items()})
-        for name in about.pop("forecasts")
-    }
-    return FoldResult(FoldSpec.model_validate(about.pop("spec")), groups["weights"], forecasts, **about)
-
-
-def _pack(result: FoldResult) -> bytes:
-    tensors = {f"weights/{name}": value.cpu().contiguous() for name, value in result.weights.items()}
-    for name, forecast in result.forecasts.items():
-        tensors |= {
-            f"{name}/{key}": torch.tensor(value).contiguous() for key, value in vars(forecast).items()
-        }
-    about = {
-        "spec": result.spec.model_dump(mode="json"),
-        "forecasts": list(result.forecasts),
-        "shares": result.shares,
-        "parameters": result.parameters,
-        "seconds": result.seconds,
-    }
-    return save(tensors, {"about": json.dumps(about)})
-
-
 def _run_task(task: tuple[int, CrossValidation, Fold, str, int]) -> tuple[int, bytes]:
     index, job, fold, device, threads = task
     with _threads(threads):
-        return index, _pack(_run_fold(job, fold, resolve_device(device)))
+        return index, pack_fold(_run_fold(job, fold, resolve_device(device)))
 
 
 def _run_fold(job: CrossValidation, fold: Fold, device: torch.device) -> FoldResult:

@@ -44,10 +44,14 @@ def check_curve_size(observed_months: np.ndarray) -> None:
 
 def joined(forecasts: Sequence[Forecast], rows: Sequence[np.ndarray]) -> Forecast:
     """Forecasts for separate patients as one, in the order of their rows."""
-    order = np.concatenate(rows).argsort()
+    ordered = np.sort(np.concatenate(rows))
 
     def join(name: str, axis: int = 0) -> np.ndarray:
-        return np.concatenate([getattr(forecast, name) for forecast in forecasts], axis).take(order, axis)
+        parts = [getattr(forecast, name).swapaxes(0, axis) for forecast in forecasts]
+        whole = np.empty((len(ordered), *parts[0].shape[1:]), parts[0].dtype)
+        for own, part in zip(rows, parts, strict=True):
+            whole[ordered.searchsorted(own)] = part
+        return whole.swapaxes(0, axis)
 
     return Forecast(
         risk=join("risk"),

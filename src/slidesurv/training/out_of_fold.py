@@ -8,7 +8,8 @@ import numpy as np
 
 from slidesurv.evaluation.predictions import Predictions
 from slidesurv.evaluation.risk_groups import compare_risk_groups
-from slidesurv.training.cross_validation import MODEL, CrossValidation, FoldResult, load_fold
+from slidesurv.training.cross_validation import MODEL, CrossValidation
+from slidesurv.training.fold_file import FoldResult, load_fold
 from slidesurv.training.forecast import Forecast, curve_months, joined
 
 
@@ -18,7 +19,7 @@ class OutOfFold:
 
     @cached_property
     def folds(self) -> list[FoldResult]:
-        return [load_fold(self.job, fold) for fold in self.job.folds]
+        return [load_fold(self.job.file(fold)) for fold in self.job.folds]
 
     @cached_property
     def rows(self) -> np.ndarray:
