@@ -128,7 +128,7 @@ def trident_files() -> pd.DataFrame:
         shutil.rmtree(WORK / "out", ignore_errors=True)
         cost = measure(*command, cache=WORK / "cache", cap_gb=CAP_GB)
         costs[case] = {"Seconds": f"{cost.seconds:.0f}", "Peak, GB": f"{cost.peak_gb:.1f}"}
-    return pd.DataFrame(costs).T
+    return pd.DataFrame(costs).T.rename_axis("Case")
 
 
 def recipes() -> pd.DataFrame:

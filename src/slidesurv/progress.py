@@ -19,5 +19,5 @@ def notify(message: str) -> None:
 def counted(items: Iterable[Item], description: str, *, total: int) -> Iterator[Item]:
     """Yield the items under a progress bar."""
     yield from track(
-        items, escape(description), total=total, console=console, disable=not console.is_terminal
+        items, escape(description), total=total, console=console, disable=not (total and console.is_terminal)
     )

@@ -11,6 +11,7 @@ from support.browser import open_page
 import slidesurv
 from slidesurv.bags.store import write_bag
 from slidesurv.cli import main
+from slidesurv.compute import map_tasks
 from slidesurv.simulation.pyramid import write_pyramid
 from slidesurv.workflows import explain_pages
 
@@ -205,7 +206,9 @@ def test_patients_explained_by_several_processes_keep_their_own_inputs_and_order
     for number in range(1, 20):
         shutil.copy(small.features / f"simulated-{number:04d}.h5", given)
     monkeypatch.setattr(explain_pages, "_processes", lambda *_: 2)
-    result = slidesurv.explain(run.folder, given, out=tmp_path / "out", clinical=clinical)
+    assert sorted(map_tasks(abs, [-1, -2], processes=2)) == [1, 2]  # These workers keep this working folder.
+    monkeypatch.chdir(tmp_path)
+    result = slidesurv.explain(run.folder, given, out="out", clinical=clinical)
     expected = run.predictions[1:20]
     assert result.patients["patient_id"].tolist() == expected["patient_id"].tolist()
     assert result.patients["risk"].tolist() == pytest.approx(expected["risk"].tolist(), abs=1e-4)

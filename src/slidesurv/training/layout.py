@@ -14,8 +14,6 @@ from slidesurv.bags.hierarchy import hierarchy_order
 from slidesurv.files import cache_folder, digest, whole_file, writing_cache
 from slidesurv.models.statistics import slide_statistics
 
-_LAYOUT_VERSION = 1  # Raise it when the order or the statistics change.
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -69,4 +67,5 @@ def build_layout(bag: Bag, content: str, *, device: str) -> Layout:
 
 
 def _cache_file(content: str) -> Path:
-    return cache_folder("layouts") / f"{content}-{_LAYOUT_VERSION}.safetensors"
+    # A change to what a layout means needs a new folder.
+    return cache_folder("layouts") / f"{content}.safetensors"

@@ -44,6 +44,7 @@ class Explainer:
     simulated: bool
 
     def for_rows(self, rows: list[int]) -> "Explainer":
+        """For another process, which may have another working folder."""
         ids, slides = [self.patients.ids[row] for row in rows], [self.patients.slides[row] for row in rows]
         return replace(
             self,
@@ -51,6 +52,7 @@ class Explainer:
             side={
                 fold: {name: own[rows] for name, own in coded.items()} for fold, coded in self.side.items()
             },
+            out=self.out.absolute(),
             files=self.files.only(slide.slide_id for own in slides for slide in own),
         )
 

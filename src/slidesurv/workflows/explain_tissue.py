@@ -30,7 +30,7 @@ class SlideFiles:
     def only(self, slide_ids: Iterable[str]) -> "SlideFiles":
         wanted = list(slide_ids)
         return SlideFiles(
-            {name: self.paths[name] for name in wanted if name in self.paths},
+            {name: self.paths[name].absolute() for name in wanted if name in self.paths},
             {name: self.scales[name] for name in wanted if name in self.scales},
         )
 
