@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -56,3 +58,20 @@ def test_a_task_takes_a_gpu_and_cores_that_every_gpu_node_can_give():
         task_resources(nodes[:1], "cuda")
     with pytest.raises(InputError, match="Ray picks each task's GPU"):
         task_resources(nodes, "cuda:1")
+
+
+def test_a_worker_that_is_replaced_for_growing_loses_no_task_and_gives_no_warning():
+    script = """
+import sys, time
+from slidesurv.compute import map_tasks
+
+def grow(number):
+    vars(sys).setdefault("ballast", []).append(b"x" * 350_000_000 * (number > 1))
+    time.sleep(1.1)
+    return number
+
+print(sorted(map_tasks(grow, range(6), processes=2)))
+"""
+    command = [sys.executable, "-W", "error::UserWarning", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.stdout.strip(), done.stderr) == ("[0, 1, 2, 3, 4, 5]", "")

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -71,4 +72,7 @@ def map_tasks(
         import joblib
 
         pool = joblib.Parallel(min(processes, len(tasks)), return_as="generator_unordered", batch_size=1)
-        yield from pool(joblib.delayed(function)(task) for task in tasks)
+        with warnings.catch_warnings():
+            # joblib replaces a worker that has grown, as on a large slide. As an error, its warning hangs.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield from pool(joblib.delayed(function)(task) for task in tasks)
