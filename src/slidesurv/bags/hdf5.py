@@ -57,7 +57,7 @@ def map_rows(path: Path) -> RowMap | None:
         chunk_rows, chunk_width = dataset.chunks or dataset.shape
         if chunk_width != dataset.shape[1] or dataset.id.get_create_plist().get_nfilters():
             return None
-        # Versions of HDF5 disagree on whether a chunk's place counts a block that precedes the file.
+        # A chunk's place may or may not count a user block at the start of the file.
         if dataset.chunks and file.userblock_size:
             return None
         places = {0: dataset.id.get_offset()}

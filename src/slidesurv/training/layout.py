@@ -42,8 +42,12 @@ def adjacent_tiles(grid: np.ndarray | None) -> torch.Tensor | None:
     return torch.from_numpy(np.stack([tile, other])[:, tile < other])
 
 
+def is_cached(content: str) -> bool:
+    return _cache_file(content).is_file()
+
+
 def cached_layout(content: str) -> Layout | None:
-    if not _cache_file(content).is_file():
+    if not is_cached(content):
         return None
     arrays = load_file(_cache_file(content))
     return Layout(arrays.pop("order"), arrays.pop("grid", None), arrays)

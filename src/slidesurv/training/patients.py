@@ -15,7 +15,7 @@ from slidesurv.errors import InputError, name_some
 from slidesurv.models.interface import BagBatch
 from slidesurv.models.statistics import patient_statistics
 from slidesurv.progress import counted
-from slidesurv.training.layout import cached_layout, content_digest
+from slidesurv.training.layout import content_digest, is_cached
 from slidesurv.training.slide_features import SlideFeatures, Tiles, lay_out_slide, read_unchanged
 
 _HELD_BYTES = 256 * 2**20
@@ -138,7 +138,7 @@ def load_patients(
         sources[slide_id], hold = (bag.provenance, bag.features.shape[1]), bag.features.nbytes <= room
         room -= hold * bag.features.nbytes
         content = content_digest(bag)
-        if cached_layout(content):
+        if is_cached(content):
             loaded[slide_id] = lay_out_slide(
                 slide_id, files[slide_id], bag, content, device=device, hold=hold
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from slidesurv.cohorts.covariate_coding import CovariateCoding
+from slidesurv.cohorts.covariate_coding import Covariate, CovariateCoding
 from slidesurv.cohorts.omics import Omics, OmicsCoding
 from slidesurv.errors import InputError, name_some
 from slidesurv.training.linear_term import principal_axes
@@ -55,10 +55,13 @@ class SideCoding(BaseModel):
         )
 
     @property
+    def _each_covariate(self) -> list[Covariate]:
+        return self.covariates.covariates if self.covariates else []
+
+    @property
     def input_names(self) -> list[str]:
         """What a model with this coding needs beside the slide."""
-        covariates = self.covariates.covariates if self.covariates else []
-        return [covariate.name for covariate in covariates] + [OMICS] * bool(self.omics)
+        return [covariate.name for covariate in self._each_covariate] + [OMICS] * bool(self.omics)
 
     def encode(self, side: SideInputs, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
         """The inputs (n, K) of each linear term for these patients, and notes on what was missing."""
@@ -79,13 +82,14 @@ class SideCoding(BaseModel):
         return inputs, notes
 
     def refuse_other_coding(self, side: SideInputs) -> None:
-        for covariate in self.covariates.covariates if self.covariates else []:
+        for covariate in self._each_covariate:
             covariate.refuse_other_coding(side.columns)
 
     def missing_inputs(self, side: SideInputs) -> np.ndarray | None:
         """The covariates and omics tables that each patient lacks. None if the model uses neither."""
-        covariates = self.covariates.covariates if self.covariates else []
-        lacks = {covariate.name: covariate.lacking(side.columns).to_numpy() for covariate in covariates}
+        lacks = {
+            covariate.name: covariate.lacking(side.columns).to_numpy() for covariate in self._each_covariate
+        }
         lacks |= {table.name: ~table.present for table in side.omics}
         if not lacks:
             return None
